@@ -1,0 +1,1 @@
+"""Read whole-slide images once, then answer every question from the cache."""

@@ -1,0 +1,1 @@
+"""The cache: recipes, the zarr store, import and export."""

@@ -1,0 +1,1 @@
+"""Patch encoders: the registry, loading and the fast forward pass."""

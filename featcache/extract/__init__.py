@@ -1,0 +1,1 @@
+"""The pipeline from slides to the cache."""

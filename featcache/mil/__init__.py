@@ -1,0 +1,1 @@
+"""Multiple-instance learning from the cache: bags, heads, training, prediction and heatmaps."""

@@ -1,0 +1,1 @@
+"""From a slide to patches: the tissue mask, the grid and quality measures."""

@@ -1,0 +1,1 @@
+"""Synthetic slides and cohorts for the demo, the tests and the benchmarks."""

@@ -1,0 +1,47 @@
+"""The errors that featcache raises on purpose. Each message says where, what is wrong and what to do."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from importlib.util import find_spec
+
+
+class FeatcacheError(Exception):
+    """A fault that the user can mend; the command shows its message and no traceback."""
+
+
+class UsageError(FeatcacheError):
+    """A wrong call, whatever the data (exit status 2)."""
+
+
+class DataError(FeatcacheError):
+    """A table, cache, run or model that cannot be used as it is (exit status 1)."""
+
+
+class SlideError(DataError):
+    """One slide cannot be extracted; the others can go on."""
+
+
+class DamagedSlideError(DataError):
+    """A slide's files in the cache are missing or fail their checksum."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Return '; did you mean "x"?' for the known name nearest to `word`, or nothing if none is near."""
+    by_lower_case = {name.lower(): name for name in known}
+    near = get_close_matches(word.lower(), by_lower_case, n=1)
+    return f'; did you mean "{by_lower_case[near[0]]}"?' if near else ""
+
+
+def examples(names: Iterable[object], limit: int = 5) -> str:
+    """List the first few names and count the rest."""
+    listed = [str(name) for name in names]
+    rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
+    return ", ".join(listed[:limit]) + rest
+
+
+def require_extra(module: str, *, extra: str, purpose: str) -> None:
+    """Raise an error with the install command unless the optional `module` is installed."""
+    if find_spec(module) is None:
+        raise FeatcacheError(
+            f'{purpose} needs the "{extra}" extra; in featcache\'s folder run: pip install ".[{extra}]"'
+        )

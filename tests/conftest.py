@@ -1,0 +1,27 @@
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from featcache_cli.main import main
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the public test data is not at ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Run a command in this process and check its exit status; the result has `stdout` and `stderr`."""
+
+    def run(*words, status=0):
+        result = CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run
