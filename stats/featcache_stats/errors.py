@@ -24,6 +24,16 @@ class SlideError(DataError):
 class DamagedSlideError(DataError):
     """A slide's files in the cache are missing or fail their checksum."""
 
+    def __init__(self, slide_id: str, set_name: str, damage: str) -> None:
+        super().__init__(slide_id, set_name, damage)
+        self.slide_id, self.set_name, self.damage = slide_id, set_name, damage
+
+    def __str__(self) -> str:
+        return (
+            f'slide "{self.slide_id}" of set "{self.set_name}" is damaged ({self.damage}); '
+            "run featcache verify on the cache, then extract or import the slide again"
+        )
+
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Return '; did you mean "x"?' for the known name nearest to `word`, or nothing if none is near."""
@@ -37,6 +47,12 @@ def examples(names: Iterable[object], limit: int = 5) -> str:
     listed = [str(name) for name in names]
     rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
     return ", ".join(listed[:limit]) + rest
+
+
+def counted(number: int, noun: str) -> str:
+    """Write "1 slide" or "1,200 slides"."""
+    plural = "es" if noun.endswith(("ch", "ss")) else "s"
+    return f"{number:,} {noun}{'' if number == 1 else plural}"
 
 
 def require_extra(module: str, *, extra: str, purpose: str) -> None:

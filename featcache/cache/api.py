@@ -1,0 +1,120 @@
+"""The commands that work on a cache itself: info, verify, remove, import and export."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any
+
+from featcache_stats.errors import UsageError
+from featcache_stats.options import Location, Options, argument, command, option
+
+
+@dataclass(frozen=True)
+class CacheOptions(Options):
+    cache: Location = argument("The cache: a folder or an s3:// URL.", path=True)
+    _: KW_ONLY
+    features: str | None = option("The feature set, where the cache holds several.", None, metavar="SET")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InfoOptions(CacheOptions):
+    slides: bool = option("List every slide too.", False)
+    manifest: Sequence[Location] = option(
+        "Say which slides of this manifest, or folder of slides, are still missing.", (), metavar="PATH", path=True
+    )
+    page: Location | None = option(
+        "Write an HTML page of thumbnails with the patches drawn on them, outliers first.",
+        None,
+        metavar="FILE",
+        path=True,
+    )
+
+
+@dataclass(frozen=True)
+class SlideInfo:
+    slide_id: str
+    patient_id: str | None
+    patches: int
+    mpp: float | None
+    size: int  # bytes
+
+
+@dataclass(frozen=True)
+class SetInfo:
+    name: str
+    recipe: dict[str, Any]
+    dimension: int
+    patches: int
+    size: int  # bytes
+    slides: tuple[SlideInfo, ...]
+    failures: dict[str, str]  # the cause for each slide that failed or is damaged
+    missing: tuple[str, ...] | None  # of the manifest, if one was given
+
+
+@dataclass(frozen=True)
+class CacheInfo:
+    sets: tuple[SetInfo, ...]
+    list_slides: bool
+    page: Path | None
+
+
+@command(InfoOptions)
+def info(options: InfoOptions) -> CacheInfo:
+    """List a cache's sets, with their slides, patches, size and failures."""
+    from featcache.cache.survey import survey
+
+    return survey(options)
+
+
+@dataclass(frozen=True)
+class Damage:
+    features: str
+    slide_id: str
+    cause: str
+
+
+@dataclass(frozen=True)
+class Verification:
+    checked: int
+    damaged: tuple[Damage, ...]
+
+
+@command(CacheOptions)
+def verify(options: CacheOptions) -> Verification:
+    """Check every checksum and name the damaged slides.
+
+    They are marked in the cache, so that the next extract redoes them.
+    """
+    from featcache.cache.upkeep import verify_cache
+
+    return verify_cache(options)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemoveOptions(CacheOptions):
+    slide: Sequence[str] = option("Remove this slide: from the set given, or else from every set.", (), metavar="ID")
+    leftovers: bool = option("Remove only what killed jobs left behind. Running jobs are not disturbed.", False)
+
+    def __post_init__(self) -> None:
+        if self.leftovers and self.slide:
+            raise UsageError("give --leftovers or --slide, not both")
+        if not (self.features or self.slide or self.leftovers):
+            raise UsageError("say what to remove: --features SET, --slide ID or --leftovers")
+
+
+@dataclass(frozen=True)
+class Removal:
+    sets: tuple[str, ...]
+    slides: int
+    leftovers: int  # files
+
+
+@command(RemoveOptions)
+def remove(options: RemoveOptions) -> Removal:
+    """Remove a set, some slides, or the leftovers of killed jobs.
+
+    With --features alone, that whole set is removed.
+    """
+    from featcache.cache.upkeep import remove_from_cache
+
+    return remove_from_cache(options)

@@ -1,0 +1,67 @@
+"""What the cache holds for one slide: a record, which is also its marker, and arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from featcache.cache.pixels import PixelSpool
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlideRecord:
+    """The attributes of a slide's group. Imported slides lack what their files did not say."""
+
+    slide_id: str
+    fingerprint: str
+    patient_id: str | None = None
+    footprint: float | None = None  # a patch's side in level-0 pixels
+    mpp: float | None = None  # at level 0
+    width: int | None = None  # at level 0; the thumbnail and the mask span this width and height
+    height: int | None = None
+    bounds_x: int = 0  # where the scanned area starts at level 0, which is QuPath's origin
+    bounds_y: int = 0
+    reader: str | None = None
+    device: str | None = None
+    precision: str | None = None
+    unreadable: int = 0  # patches left out because a tile under them was corrupt
+    inputs: Mapping[str, Any] = field(default_factory=dict)  # what else decided this slide, such as a stated scale
+
+    # The store fills in the rest.
+    shapes: Mapping[str, list[int]] = field(default_factory=dict)  # of each array
+    quality: Mapping[str, float] = field(default_factory=dict)  # the mean of each measure
+    size: int = 0  # bytes, before compression
+    damage: str | None = None  # why the slide cannot be read and must be extracted again
+
+    @property
+    def patches(self) -> int:
+        return self.shapes.get("features", [0])[0]
+
+    @property
+    def dimension(self) -> int:
+        return self.shapes.get("features", [0, 0])[1]
+
+    @property
+    def views(self) -> int:
+        return self.shapes.get("views", [0, 0])[1]
+
+    @property
+    def kept_pixels(self) -> int:
+        return self.shapes.get("pixel_index", [0])[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlideData:
+    """A slide's arrays, row i of each being patch i. They are written a chunk at a time, so memory maps will do."""
+
+    features: NDArray[Any]  # (n, d), stored as float16
+    coords: NDArray[Any] | None = None  # (n, 2): x and y of the top left corner at level 0
+    quality: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # (n,) for each measure
+    views: NDArray[Any] | None = None  # (n, views, d), stored as float16
+    thumbnail: NDArray[Any] | None = None  # (h, w, 3) uint8, stored as JPEG
+    mask: NDArray[Any] | None = None  # (h, w) bool, of any size
+    pixels: PixelSpool | None = None
