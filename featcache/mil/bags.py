@@ -1,0 +1,114 @@
+"""The one interface through which training and prediction get patch features, and its two plain forms."""
+
+import mmap
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import IO, Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+Indices = NDArray[np.intp]
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Pick:
+    """The patches of one step: patch `rows[i]` of bag `bags[i]`. Those of a bag are adjacent and in its order."""
+
+    bags: Indices
+    rows: Indices
+    draws: NDArray[np.float64] | None = None  # from 0 to 1 for each patch, when it is to be augmented
+
+
+class Bags(ABC):
+    """The patches of a cohort, a bag for each patient."""
+
+    encoder: nn.Module | None = None  # what makes the features, if it is to be trained along with the head
+
+    def __init__(self, sizes: Sequence[int], width: int, device: torch.device) -> None:
+        self.sizes: Indices = np.asarray(sizes, dtype=np.intp)
+        self.width = width
+        self.device = device
+
+    @abstractmethod
+    def features(self, picks: Iterable[Pick]) -> Iterator[Tensor]:
+        """Yield (patches, width) float32 on the device for each pick. Later picks may be fetched ahead."""
+
+    def weights(self) -> dict[str, Tensor]:
+        """Return what the run must keep to make these features again."""
+        return {}
+
+    def whole(self) -> Iterator[Tensor]:
+        """Yield every patch of each bag in turn."""
+        return self.features(Pick(np.full(size, bag), np.arange(size)) for bag, size in enumerate(self.sizes))
+
+
+class StoredBags(Bags):
+    """Bags that lie end to end in one array of vectors. With `views`, each patch has that many, the plain one first."""
+
+    def __init__(self, sizes: Sequence[int], width: int, device: torch.device, views: int) -> None:
+        super().__init__(sizes, width, device)
+        self.views = views
+        self.starts = (np.cumsum(self.sizes) - self.sizes) * views
+
+    def _vectors(self, pick: Pick) -> Indices:
+        """Locate the picked vectors within their bags."""
+        view = 0 if pick.draws is None else (pick.draws * self.views).astype(np.intp)
+        return pick.rows * self.views + view
+
+
+class MemoryBags(StoredBags):
+    """Features held in memory, and on the GPU if they take less than half of what is free there."""
+
+    def __init__(self, values: Tensor, sizes: Sequence[int], device: torch.device, views: int = 1) -> None:
+        super().__init__(sizes, values.shape[1], device, views)
+        fits = device.type == "cuda" and 2 * values.nbytes < torch.cuda.mem_get_info(device)[0]
+        self._values = values.to(device) if fits else values
+
+    @classmethod
+    def of(cls, arrays: Sequence[NDArray[Any]], device: torch.device = CPU) -> Self:
+        """Hold a list of (patches, width) arrays."""
+        return cls(torch.from_numpy(np.concatenate(arrays)), [len(each) for each in arrays], device)
+
+    def features(self, picks: Iterable[Pick]) -> Iterator[Tensor]:
+        for pick in picks:
+            index = torch.from_numpy(self.starts[pick.bags] + self._vectors(pick)).to(self._values.device)
+            yield self._values.index_select(0, index).to(self.device).float()
+
+
+class FileBags(StoredBags):
+    """Features in an open file of float16. A bag is mapped only while it is read, so memory does not grow."""
+
+    def __init__(self, file: IO[bytes], sizes: Sequence[int], width: int, device: torch.device, views: int) -> None:
+        super().__init__(sizes, width, device, views)
+        self._file = file
+
+    def _read(self, bag: int, vectors: Indices, into: NDArray[np.float16]) -> None:
+        start = int(self.starts[bag]) * self.width * into.itemsize
+        lead = start % mmap.ALLOCATIONGRANULARITY
+        length = lead + int(self.sizes[bag]) * self.views * self.width * into.itemsize
+        with mmap.mmap(self._file.fileno(), length, access=mmap.ACCESS_READ, offset=start - lead) as mapped:
+            np.frombuffer(mapped, np.float16, offset=lead).reshape(-1, self.width).take(vectors, 0, into, mode="clip")
+
+    def features(self, picks: Iterable[Pick]) -> Iterator[Tensor]:
+        for pick in picks:
+            vectors = self._vectors(pick)
+            values = np.empty((len(vectors), self.width), np.float16)
+            edges = [0, *(np.flatnonzero(np.diff(pick.bags)) + 1), len(vectors)]
+            for first, last in pairwise(edges):
+                self._read(pick.bags[first], vectors[first:last], values[first:last])
+            yield torch.from_numpy(values).to(self.device).float()
+
+
+def averaged(bags: Bags) -> Bags:
+    """Replace each bag by one patch, its mean."""
+    if bags.sizes.max() == 1:
+        return bags
+    with torch.no_grad():
+        means = torch.stack([features.mean(0) for features in bags.whole()])
+    return MemoryBags(means, [1] * len(means), bags.device)

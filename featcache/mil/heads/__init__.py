@@ -1,0 +1,1 @@
+"""The heads, which turn a bag of patch features into a patient's outputs."""

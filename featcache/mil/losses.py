@@ -1,0 +1,122 @@
+"""What a head is trained to predict: the loss, and the way from its outputs to scores that can be pooled.
+
+Every method takes a group of models at once: (g, n, c) outputs for (g, n) patients.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from featcache_stats.outcomes import Outcome
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+"""From outputs and their patients to each model's mean loss, (g,)."""
+
+
+class Objective(ABC):
+    """An outcome as training sees it. Whatever it derives from the outcomes, it derives from the `train` patients."""
+
+    outputs = 1
+
+    @abstractmethod
+    def __init__(self, outcome: Outcome) -> None: ...
+
+    @abstractmethod
+    def loss(self, train: Tensor, *, balanced: bool) -> Loss:
+        """Return the loss of models that train on these patients. If `balanced`, each class weighs the same."""
+
+    @abstractmethod
+    def rescaling(self, train: Tensor, validation_outputs: Tensor, *, balanced: bool) -> tuple[Tensor, Tensor]:
+        """Return the (g, 1, c) shift and scale that take each model's outputs to the common scale."""
+
+    @staticmethod
+    def scores(rescaled: Tensor) -> Tensor:
+        """Turn outputs on the common scale into a score each, or one for each of more than two classes."""
+        return rescaled.squeeze(-1)
+
+
+class Survival(Objective):
+    """Cox's partial likelihood with Efron's ties, for each event. Risks are standardised on the validation patients."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        time, event = outcome.values.T
+        # In the order of this key each risk set is a prefix, and the events of one time are a run at its end.
+        self._keys = torch.from_numpy(2 * np.unique(-time, return_inverse=True)[1] + event.astype(np.int64))
+
+    def loss(self, train: Tensor, *, balanced: bool) -> Loss:
+        all_keys = self._keys.to(train.device)
+
+        def efron(outputs: Tensor, patients: Tensor) -> Tensor:
+            keys, order = all_keys[patients].sort(stable=True)
+            risks, events = outputs.squeeze(-1).gather(1, order), keys % 2
+            first, last = torch.searchsorted(keys, keys), torch.searchsorted(keys, keys, right=True)
+            prefixes = functional.pad(risks.logcumsumexp(1), (1, 0), value=-torch.inf)
+            with_ties, without_ties = prefixes.gather(1, last), prefixes.gather(1, first)
+            gone = (torch.arange(keys.shape[1], device=keys.device) - first) / (last - first)
+            at_risk = with_ties + (gone * (without_ties - with_ties).expm1()).log1p()
+            return ((at_risk - risks) * events).sum(1) / events.sum(1).clamp(min=1)
+
+        return efron
+
+    def rescaling(self, train: Tensor, validation_outputs: Tensor, *, balanced: bool) -> tuple[Tensor, Tensor]:
+        spread, centre = torch.std_mean(validation_outputs, 1, correction=0, keepdim=True)
+        # A model that tells its validation patients apart only by rounding error gives everyone a risk of 0.
+        scale = torch.where(spread > 1e-6 * centre.abs(), 1 / spread, 0)
+        return -centre * scale, scale
+
+
+class Classes(Objective):
+    """Cross-entropy. The class weights are taken out of the logits again, so that probabilities mean what they say."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.labels = torch.tensor(outcome.values, dtype=torch.int64)
+        self.outputs = len(outcome.counts())
+
+    def _weights(self, train: Tensor, balanced: bool) -> Tensor:
+        counts = functional.one_hot(self.labels.to(train.device)[train], self.outputs).sum(1).clamp(min=1)
+        return train.shape[1] / (self.outputs * counts) if balanced else torch.ones_like(counts, dtype=torch.float32)
+
+    def loss(self, train: Tensor, *, balanced: bool) -> Loss:
+        all_labels, weights = self.labels.to(train.device), self._weights(train, balanced)
+
+        def cross_entropy(outputs: Tensor, patients: Tensor) -> Tensor:
+            labels = all_labels[patients]
+            return (functional.cross_entropy(outputs.mT, labels, reduction="none") * weights.gather(1, labels)).mean(1)
+
+        return cross_entropy
+
+    def rescaling(self, train: Tensor, validation_outputs: Tensor, *, balanced: bool) -> tuple[Tensor, Tensor]:
+        shift = -self._weights(train, balanced).log().unsqueeze(1)
+        return shift, torch.ones_like(shift)
+
+    @staticmethod
+    def scores(rescaled: Tensor) -> Tensor:
+        probabilities = rescaled.softmax(-1)
+        return probabilities[..., 1] if rescaled.shape[-1] == 2 else probabilities
+
+
+class Numbers(Objective):
+    """Squared error, in units of the training patients' standard deviation. Scores are in the outcome's own units."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self._values = torch.tensor(outcome.values, dtype=torch.float32)
+
+    def _centre_and_spread(self, train: Tensor) -> tuple[Tensor, Tensor]:
+        spread, centre = torch.std_mean(self._values.to(train.device)[train], 1, correction=0, keepdim=True)
+        return centre, torch.where(spread > 0, spread, 1)
+
+    def loss(self, train: Tensor, *, balanced: bool) -> Loss:
+        values, (centre, spread) = self._values.to(train.device), self._centre_and_spread(train)
+        return lambda outputs, patients: (outputs.squeeze(-1) - (values[patients] - centre) / spread).square().mean(1)
+
+    def rescaling(self, train: Tensor, validation_outputs: Tensor, *, balanced: bool) -> tuple[Tensor, Tensor]:
+        centre, spread = self._centre_and_spread(train)
+        return centre.unsqueeze(1), spread.unsqueeze(1)
+
+
+OBJECTIVES: dict[str, type[Objective]] = {"cox": Survival, "cross_entropy": Classes, "squared_error": Numbers}
+"""By the name of an outcome's loss."""

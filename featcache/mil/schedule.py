@@ -1,0 +1,26 @@
+"""How a model is trained."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """The settings of the training loop. A number of patches that is None means all of them."""
+
+    hidden: int = 128
+    epochs: int = 100  # at most
+    epoch_steps: int | None = None  # steps between validations; None is one pass over the training patients
+    patience: int | None = 10  # epochs without a better validation loss before training stops
+    batch_size: int = 32  # patients a step
+    patches: int | None = 256  # of each patient, in a step
+    validation_patches: int | None = 512
+    optimiser: Literal["adam", "lookahead"] = "adam"
+    learning_rate: float = 1e-3
+    encoder_rate: float = 3e-7
+    cosine: bool = False
+    weight_decay: float = 0.0
+    l1: float = 0.0
+    dropout: float = 0.0
+    balanced: bool = True
+    augment: bool = False

@@ -1,0 +1,39 @@
+"""Running torch work side by side. One single-threaded stream a core is faster than torch's own threading, and gives
+the same numbers on any number of cores.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from threading import Event
+from typing import TypeVar
+
+import torch
+
+from featcache.cpus import usable_cpus
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MAX_STREAMS = 16  # past this they wait for the interpreter's lock
+
+
+def stream_count(device: torch.device) -> int:
+    return min(usable_cpus(), MAX_STREAMS) if device.type == "cpu" else 1
+
+
+def side_by_side(work: Callable[[T, Callable[[], None]], R], items: Iterable[T], device: torch.device) -> Iterator[R]:
+    """Yield `work(item, heed)` for each item, as they finish. Long work calls `heed` often, so that Ctrl-C stops it."""
+    stopped, threads = Event(), torch.get_num_threads()
+
+    def heed() -> None:
+        if stopped.is_set():
+            raise CancelledError
+
+    pool = ThreadPoolExecutor(stream_count(device), initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        for done in as_completed([pool.submit(work, item, heed) for item in items]):
+            yield done.result()
+    finally:
+        stopped.set()
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)

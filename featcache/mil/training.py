@@ -1,0 +1,128 @@
+"""The one training loop. It advances a group of splits at once, and each split ends as it would have alone."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from featcache.mil.bags import Bags, Indices
+from featcache.mil.batches import Batch, fetch, in_turn, sample, shuffled
+from featcache.mil.heads.base import Dice, Head, Shape
+from featcache.mil.losses import Objective
+from featcache.mil.optimiser import Optimiser
+from featcache.mil.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A model's losses after each epoch, without penalties. It keeps the weights of its lowest validation loss."""
+
+    train: list[float]
+    validation: list[float]
+
+    @property
+    def best_epoch(self) -> int:
+        """Counted from 0."""
+        return int(np.argmin(np.nan_to_num(self.validation, nan=np.inf)))
+
+    @property
+    def best_loss(self) -> float:
+        return self.validation[self.best_epoch]
+
+
+@torch.no_grad()
+def outputs_for(head: Head, bags: Bags, batches: Iterable[Batch]) -> Tensor:
+    """Apply the models to the batches, and return their (g, n, c) outputs."""
+    return torch.cat([head(features, mask)[0] for _, features, mask in fetch(bags, batches)], dim=1)
+
+
+@torch.no_grad()
+def _standardise(head: Head, bags: Bags, train: Indices, schedule: Schedule) -> None:
+    """Give the head the mean and the standard deviation of what its first layer will see in training."""
+    means, variances = [], []
+    for _, features, mask in fetch(bags, in_turn(bags, train, schedule.patches)):
+        shares = (mask / mask.sum(-1, keepdim=True)).unsqueeze(2)
+        means.append(shares @ features)
+        variances.append(shares @ (features - means[-1]).square_())
+    between, centre = torch.var_mean(torch.cat(means, dim=1), 1, correction=0)
+    spread = (between if head.averages else between + torch.cat(variances, dim=1).mean(1)).sqrt()
+    head.project.centre.copy_(centre)
+    head.project.factor.copy_(torch.where(spread > 1e-4 * centre.abs(), 1 / spread, 0).mT)  # 0 for a constant
+
+
+class _Best:
+    """Each model's weights at its best epoch so far. An encoder belongs to the only model of its group."""
+
+    def __init__(self, modules: nn.Module) -> None:
+        self._modules = modules
+        self._state = {name: value.clone() for name, value in modules.state_dict().items()}
+
+    def keep(self, improved: list[bool]) -> None:
+        models = ... if all(improved) else torch.tensor(improved)
+        if any(improved):
+            for name, value in self._modules.state_dict().items():
+                self._state[name][models] = value[models]
+
+    def restore(self) -> None:
+        self._modules.load_state_dict(self._state)
+
+
+def train(
+    kind: type[Head],
+    bags: Bags,
+    objective: Objective,
+    schedule: Schedule,
+    *,
+    patients: Indices,
+    validation: Indices,
+    seeds: Sequence[int],
+    on_step: Callable[[], None] = lambda: None,
+) -> tuple[Head, list[Curve]]:
+    """Train a model for each seed, on its row of (g, n) `patients`, and stop it by its row of `validation`.
+
+    The head, and the bags' encoder if they have one, are left in evaluation mode at their best epoch.
+    """
+    head = kind(Shape(bags.width, schedule.hidden, objective.outputs), Dice(seeds)).to(bags.device)
+    head.dropout = schedule.dropout
+    modules = nn.ModuleList([head] if bags.encoder is None else [head, bags.encoder]).eval()
+    _standardise(head, bags, patients, schedule)
+
+    rngs = [np.random.default_rng(seed) for seed in seeds]
+    steps = schedule.epoch_steps or -(-patients.shape[1] // schedule.batch_size)
+    batches = (
+        sample(bags, each, schedule.patches, rngs, augment=schedule.augment)
+        for each in shuffled(patients, schedule.batch_size, rngs)
+    )
+    checks = list(in_turn(bags, validation, schedule.validation_patches))
+    loss = objective.loss(torch.tensor(patients, device=bags.device), balanced=schedule.balanced)
+    optimiser = Optimiser(head, bags.encoder, schedule, total_steps=steps * schedule.epochs)
+    curves, best = [Curve([], []) for _ in seeds], _Best(modules)
+    running = set(range(len(seeds)))
+
+    for epoch in range(schedule.epochs):
+        modules.train()
+        total = torch.zeros(len(seeds), device=bags.device)
+        for batch_patients, features, mask in fetch(bags, islice(batches, steps)):
+            losses = loss(head(features, mask)[0], batch_patients)
+            optimiser.step(losses.sum())
+            total += losses.detach()
+            on_step()
+        modules.eval()
+        checked = loss(outputs_for(head, bags, checks), torch.tensor(validation, device=bags.device))
+        improved = [False] * len(seeds)
+        for model, (train_loss, validation_loss) in enumerate(torch.stack([total / steps, checked], 1).tolist()):
+            if model in running:
+                curves[model].train.append(train_loss)
+                curves[model].validation.append(validation_loss)
+                waited = epoch - curves[model].best_epoch
+                improved[model] = waited == 0
+                if waited == schedule.patience:
+                    running.remove(model)
+        best.keep(improved)
+        if not running:
+            break
+    best.restore()
+    return head, curves
