@@ -1,0 +1,163 @@
+"""Outcomes. Each knows its patients, its loss, its metric and how it stratifies."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from featcache_stats import metrics
+from featcache_stats.api import OutcomeOptions
+from featcache_stats.arrays import Flags, Floats, Ints
+from featcache_stats.patients import Exclusions, merged
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome(ABC):
+    """`values` has a row for each of `patients`. `options` would read this outcome again from the same tables."""
+
+    name: str
+    patients: pd.Index
+    values: NDArray[Any]
+    options: OutcomeOptions
+    excluded: Exclusions
+
+    kind: ClassVar[str]
+    loss: ClassVar[str]
+    metric_name: ClassVar[str]
+
+    def __len__(self) -> int:
+        return len(self.patients)
+
+    def take(self, rows: Ints | Flags) -> Self:
+        """The outcome of the patients at `rows`, in that order."""
+        return replace(self, patients=self.patients[rows], values=self.values[rows])
+
+    def only(self, patients: Iterable[str], reason: str) -> Self:
+        """Keep `patients`, in the outcome's order, and count the others under `reason`."""
+        return self.without({reason: list(self.patients.difference(list(patients)))})
+
+    def without(self, exclusions: Exclusions) -> Self:
+        gone = self.patients.isin([each for patients in exclusions.values() for each in patients])
+        return replace(self.take(~gone), excluded=merged(self.excluded, exclusions))
+
+    def metric(self, scores: ArrayLike) -> float:
+        """Higher is better; NaN where these patients do not define it."""
+        return float(self.weighted_metric(np.asarray(scores, float), np.ones((1, len(self))))[0])
+
+    @abstractmethod
+    def weighted_metric(self, scores: Floats, weights: Floats) -> Floats:
+        """The metric for each row of `weights`, (draws, n). `scores` may have a leading axis of draws too."""
+
+    @abstractmethod
+    def strata(self) -> tuple[Ints, Floats]:
+        """Each patient's stratum, and the value that orders patients within it."""
+
+    @abstractmethod
+    def counts(self) -> dict[str, int]:
+        """The size of each group that every fold needs a member of, by the group's name in the plural."""
+
+    @property
+    def events(self) -> int | None:
+        """The number of events or positives, where the outcome has them."""
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Survival(Outcome):
+    """`values` is (n, 2): the time, and 1 for the event. A score is a risk."""
+
+    kind = "survival"
+    loss = "cox"
+    metric_name = "C-index"
+
+    @property
+    def time(self) -> Floats:
+        return self.values[:, 0]
+
+    @property
+    def event(self) -> Flags:
+        return self.values[:, 1] == 1
+
+    @property
+    def events(self) -> int:
+        return int(self.event.sum())
+
+    def weighted_metric(self, scores: Floats, weights: Floats) -> Floats:
+        return metrics.c_index(self.time, self.event, scores, weights)
+
+    def strata(self) -> tuple[Ints, Floats]:
+        return (~self.event).astype(np.int64), self.time
+
+    def counts(self) -> dict[str, int]:
+        return {"events": self.events}
+
+
+@dataclass(frozen=True, eq=False)
+class Classes(Outcome):
+    """`values` is (n,): indices into `classes`. Scores are (n, classes) probabilities."""
+
+    classes: tuple[str, ...]
+
+    kind = "multiclass"
+    loss = "cross_entropy"
+    metric_name = "macro AUC"
+
+    def weighted_metric(self, scores: Floats, weights: Floats) -> Floats:
+        return metrics.macro_auc(self.values, scores, weights)
+
+    def strata(self) -> tuple[Ints, Floats]:
+        return self.values, np.zeros(len(self))
+
+    def counts(self) -> dict[str, int]:
+        return {
+            f'patients of class "{name}"': int((self.values == index).sum()) for index, name in enumerate(self.classes)
+        }
+
+    def shares(self) -> Floats:
+        return np.bincount(self.values, minlength=len(self.classes)) / len(self)
+
+    def call(self, scores: Floats, shares: Floats) -> Ints:
+        """Name the class whose probability is highest against its share in training, which maximises the UAR."""
+        return (scores / shares).argmax(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Binary(Classes):
+    """`classes` is (negative, positive). A score is (n,), and rises with the chance of the positive class."""
+
+    assumed: bool = False  # neither the user nor the words say which class is positive
+
+    kind = "binary"
+    metric_name = "AUC"
+
+    @property
+    def events(self) -> int:
+        return int(self.values.sum())
+
+    def weighted_metric(self, scores: Floats, weights: Floats) -> Floats:
+        return metrics.auc(self.values == 1, scores, weights)
+
+    def call(self, scores: Floats, shares: Floats) -> Ints:
+        return (scores >= shares[1]).astype(np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Numeric(Outcome):
+    """`values` is (n,). A score is the predicted value."""
+
+    kind = "numeric"
+    loss = "squared_error"
+    metric_name = "R²"
+
+    def weighted_metric(self, scores: Floats, weights: Floats) -> Floats:
+        return metrics.r_squared(self.values, scores, weights)
+
+    def strata(self) -> tuple[Ints, Floats]:
+        return np.zeros(len(self), np.int64), self.values
+
+    def counts(self) -> dict[str, int]:
+        return {"pairs of patients": len(self) // 2}
