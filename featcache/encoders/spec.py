@@ -1,0 +1,52 @@
+"""What an encoder is, as plain data that needs no torch."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+Stain = Literal["none", "macenko", "reinhard"]
+Library = Literal["built-in", "timm", "transformers", "module"]
+# "model" is whatever the network itself returns once its classifier is gone.
+Pooling = Literal["model", "third-stage", "class", "class+mean"]
+Color = tuple[float, float, float]
+
+IMAGENET_MEAN: Color = (0.485, 0.456, 0.406)
+IMAGENET_STD: Color = (0.229, 0.224, 0.225)
+USUAL_MPP = 0.5
+USUAL_PATCH_SIZE = 224
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderSpec:
+    """An encoder with its weights at hand. Two specs are equal when they give the same vectors for the same pixels.
+
+    `source` is the repository on the Hugging Face hub, or empty for weights of the user's own. `network` is a digest
+    of the architecture and its settings.
+    """
+
+    name: str = field(compare=False)
+    source: str = field(default="", compare=False)
+    library: Library
+    weights: str
+    network: str
+    pooling: Pooling = "model"
+    mean: Color = IMAGENET_MEAN
+    std: Color = IMAGENET_STD
+    stain: Stain = "none"
+    mpp: float = field(default=USUAL_MPP, compare=False)
+    patch_size: int = field(default=USUAL_PATCH_SIZE, compare=False)
+    arguments: dict[str, Any] = field(default_factory=dict, compare=False)
+    folder: Path | None = field(default=None, compare=False)
+    module: Any = field(default=None, compare=False, repr=False)
+
+    def embedding(self) -> dict[str, Any]:
+        """The encoder's part of a recipe. It holds no path, since a folder's name can identify a patient."""
+        return {
+            "encoder": self.source or self.library,
+            "weights": self.weights,
+            "network": self.network,
+            "pooling": self.pooling,
+            "mean": list(self.mean),
+            "std": list(self.std),
+            "stain": self.stain,
+        }

@@ -1,0 +1,93 @@
+"""Model folders: fetching one from the Hugging Face hub, and finding and hashing the weights in it."""
+
+import hashlib
+import json
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+from featcache_stats.errors import DataError
+
+CONFIG = "config.json"
+PREPROCESSOR = "preprocessor_config.json"
+# In the order that timm and transformers prefer them, so that the file hashed is the file loaded.
+WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+
+log = logging.getLogger(__name__)
+
+
+def weights_file(folder: Path) -> Path | None:
+    return next((folder / name for name in WEIGHTS if (folder / name).is_file()), None)
+
+
+def hash_weights(path: Path) -> str:
+    """The file's SHA-256. The hub's cache names each file by it, which saves reading gigabytes on every run."""
+    target = path.resolve()
+    if target.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", target.name):
+        return target.name
+    with target.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise DataError(f"{path}: not valid JSON ({error}); mend it or download the model again") from None
+    if not isinstance(content, dict):
+        raise DataError(f"{path}: expected a JSON object, in braces")
+    return content
+
+
+def cached_folder(repository: str) -> Path | None:
+    """The repository's folder if its weights are already on this machine. The network is not used."""
+    from huggingface_hub import try_to_load_from_cache
+
+    config = try_to_load_from_cache(repository, CONFIG)
+    return Path(config).parent if isinstance(config, str) and weights_file(Path(config).parent) else None
+
+
+def fetch(repository: str) -> Path:
+    """The repository's folder, downloaded once and then never updated, so that a study keeps its weights."""
+    from huggingface_hub import errors
+
+    try:
+        return cached_folder(repository) or _download(repository)
+    except errors.GatedRepoError:
+        raise DataError(
+            f"{repository} is gated. Ask for access at https://huggingface.co/{repository}; once it is granted, "
+            "run `hf auth login` or set HF_TOKEN, and try again"
+        ) from None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise DataError(
+            f'"{repository}" is neither a folder nor a model on the Hugging Face hub; check the spelling, and for a '
+            "private model run `hf auth login`"
+        ) from None
+    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
+        raise DataError(
+            f"the weights of {repository} are not on this machine and could not be downloaded "
+            f"({str(error.__cause__ or error).strip().splitlines()[0]}). Where there is a network, run "
+            f"`featcache encoders --download {repository} --out DIR`, and give the folder it makes to --encoder"
+        ) from None
+
+
+def _download(repository: str) -> Path:
+    from huggingface_hub import errors, hf_hub_download
+
+    def get(name: str) -> Path | None:
+        try:
+            return Path(hf_hub_download(repository, name))
+        except errors.LocalEntryNotFoundError:
+            raise
+        except errors.EntryNotFoundError:
+            return None
+
+    if config := get(CONFIG):
+        log.info("Downloading the weights of %s", repository)
+        if "model_type" in read_json(config):
+            get(PREPROCESSOR)
+        # The weights come last: they mark the folder as complete.
+        if any(map(get, WEIGHTS)):
+            return config.parent
+    raise DataError(f"{repository} is not a timm or transformers model: it needs {CONFIG} and {' or '.join(WEIGHTS)}")

@@ -1,0 +1,1 @@
+"""Training the encoder on cached pixels, inside each split."""

@@ -1,0 +1,39 @@
+"""The options of `fit-mil` that concern fine-tuning."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from featcache_stats.options import Options, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinetuneOptions(Options):
+    finetune: Literal["end-to-end", "patch", "gdmil"] | None = option(
+        "Also train the encoder, on cached pixels: together with the head (Jiang), on single patches (Chiu), or on "
+        "single patches and again on those it gets right (Chiu's GDMIL).",
+        None,
+    )
+    freeze: bool = option("With --finetune, train only the encoder's last stages, which is much faster.", False)
+    tuned_stages: int = option("How many of the last stages --freeze trains.", 1, metavar="N", ge=1)
+    encoder_rate: float | None = option(
+        "The encoder's learning rate.  [default: 3e-7 end to end, otherwise 1e-3]", None, metavar="RATE", gt=0
+    )
+    patch_epochs: int = option(
+        "The most passes over the patches in each round of --finetune patch or gdmil.", 8, metavar="N", ge=1
+    )
+    score_threshold: float = option(
+        "gdmil retrains on the training patches that give their own label more than this probability.",
+        0.6,
+        metavar="P",
+        gt=0,
+        lt=1,
+    )
+    augment: Literal["auto", "on", "off"] = option(
+        "Flips and colour jitter while the encoder trains; auto is on for end-to-end without --freeze.", "auto"
+    )
+    encoder: Any = option(
+        "The folder (or, from Python, the module) of the encoder to tune, if the features came from one.",
+        None,
+        metavar="FOLDER",
+        path=True,
+    )

@@ -1,0 +1,1 @@
+"""The patch pre-selector, which learns from marked regions which patches are worth keeping."""
