@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from featcache_stats.errors import UsageError
 from featcache_stats.options import Location, Options, argument, command, option
@@ -118,3 +118,61 @@ def remove(options: RemoveOptions) -> Removal:
     from featcache.cache.upkeep import remove_from_cache
 
     return remove_from_cache(options)
+
+
+@dataclass(frozen=True)
+class ImportOptions(Options):
+    folder: Location = argument("A folder of .h5 or .pt files, one for each slide.", metavar="DIR", path=True)
+    _: KW_ONLY
+    cache: Location = option("The cache to write: a folder or an s3:// URL.", metavar="CACHE", path=True)
+    name: str = option("The name of the feature set.", metavar="SET")
+    encoder: str | None = option(
+        "What made the features; predict accepts only a set with the same one. By default the files' own word for "
+        "it, or else the set's name.",
+        None,
+    )
+    slide_mpp: float | None = option(
+        "The slides' µm/px at level 0, where the files do not say. It turns STAMP's microns into pixels.",
+        None,
+        metavar="MPP",
+        gt=0,
+    )
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """The result of an import or an export."""
+
+    features: str
+    written: int  # slides
+    unchanged: int
+    failures: dict[str, str]
+
+
+@command(ImportOptions)
+def import_features(options: ImportOptions) -> Transfer:
+    """Bring in features from CLAM, TRIDENT, STAMP or any tool.
+
+    Takes HDF5 files (features or feats, and coords if present) and PyTorch tensors, which are loaded without
+    running code. A slide's id is its file name without the extension.
+    """
+    from featcache.cache.importing import import_folder
+
+    return import_folder(options)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions(CacheOptions):
+    out: Location = option("The folder to write.", metavar="DIR", path=True)
+    layout: Literal["clam", "stamp"] = option(
+        "clam, which TRIDENT shares, has features and coords in pixels; stamp has feats and coords in microns.", "clam"
+    )
+    overwrite: bool = option("Replace files of the same names.", False)
+
+
+@command(ExportOptions)
+def export(options: ExportOptions) -> Transfer:
+    """Write a set as HDF5 files for CLAM, TRIDENT or STAMP."""
+    from featcache.cache.exporting import export_set
+
+    return export_set(options)

@@ -101,8 +101,10 @@ def commit_slide(folder: Folder, record: SlideRecord, data: SlideData, recipe: s
             if not earlier.damage and _source(earlier) == _source(record):
                 return earlier
             folder.delete(MARKER)
-        if writers.keys() == {ours}:
-            folder.delete(*(old_files.keys() - {ours, MARKER}))
+        if writers.keys() == {ours} and (stale := old_files.keys() - {ours, MARKER}):
+            folder.delete(*stale)
+            for name in {path.partition("/")[0] for path in stale} - arrays.keys():
+                (folder / name).prune()
         for name, array in arrays.items():
             write_array(
                 folder / name,

@@ -78,6 +78,12 @@ class Folder:
 
     def write_json(self, name: str, value: Any) -> None:
         content = json.dumps(value, indent=1, allow_nan=False).encode()
+        try:
+            self._write(name, content)
+        except FileNotFoundError:  # another job's clean-up took the folder, still empty, just as it was made
+            self._write(name, content)
+
+    def _write(self, name: str, content: bytes) -> None:
         if self.local:
             with replacing(Path(self.path, name)) as partial:
                 partial.write_bytes(content)

@@ -25,6 +25,7 @@ class SlideRecord:
     height: int | None = None
     bounds_x: int = 0  # where the scanned area starts at level 0, which is QuPath's origin
     bounds_y: int = 0
+    in_microns: bool = False  # coords and footprint are microns: the slide was imported so, and its scale is unknown
     reader: str | None = None
     device: str | None = None
     precision: str | None = None

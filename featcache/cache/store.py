@@ -217,4 +217,6 @@ class FeatureSet:
             self._failures.write_json(slide_id, cause)
 
     def clear_failure(self, slide_id: str) -> None:
-        self._failures.delete(slide_id)
+        if self._failures.read(slide_id) is not None:
+            self._failures.delete(slide_id)
+            (self.cache.folder / FAILURES).prune()

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# cuCIM has wheels for Linux alone. It needs no GPU to read slides on the CPU.
+EXTRAS ?= dev$(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(COMMA)cuda13)
+COMMA := ,
+
+.PHONY: install demo lint test test-slow test-gpu bench
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --upgrade pip
+	$(BIN)/python -m pip install --editable ".[$(EXTRAS)]"
+	touch $@
+
+demo: install
+	$(BIN)/featcache demo
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest
+
+test-slow: install
+	$(BIN)/pytest -m slow

@@ -1,0 +1,129 @@
+import h5py
+import numpy as np
+import pytest
+import torch
+
+import featcache
+from featcache.cache.store import Cache
+from tests.cache.helpers import slide_data, slide_record
+
+FEATURES = np.arange(24, dtype=np.float32).reshape(6, 4)
+GRID = np.array([[0, 0], [1, 0], [2, 0], [0, 1], [1, 1], [5, 1]])
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "in").mkdir()
+    return tmp_path / "in"
+
+
+def write_h5(path, attributes=None, coord_attributes=None, **datasets):
+    path.parent.mkdir(exist_ok=True)
+    with h5py.File(path, "w") as file:
+        file.update(datasets)
+        file.attrs.update(attributes or {})
+        if coord_attributes:
+            file["coords"].attrs.update(coord_attributes)
+
+
+def imported(folder, root, **options):
+    assert featcache.import_features(folder, cache=root, name="set", **options).failures == {}
+    return Cache(root).open_set()
+
+
+def test_clam_folders_give_each_slide_once_with_its_coordinates(folder, root):
+    write_h5(folder / "h5_files/a.1.h5", features=FEATURES, coords=GRID * 256)
+    (folder / "pt_files").mkdir()
+    torch.save(torch.from_numpy(FEATURES), folder / "pt_files/a.1.pt")
+    features = imported(folder, root)
+    np.testing.assert_array_equal(features.features("a.1"), FEATURES)
+    np.testing.assert_array_equal(features.coords("a.1"), GRID * 256)
+    assert features.record("a.1").footprint == 256
+
+
+def test_trident_states_the_footprint(folder, root):
+    sizes = {"patch_size": 256, "patch_size_level0": 512, "target_magnification": 20}
+    write_h5(folder / "a.h5", coord_attributes=sizes, features=FEATURES[None], coords=GRID * 384)
+    features = imported(folder, root)
+    assert (features.record("a").footprint, features.recipe.embedding["magnification"]) == (512, 20)
+
+
+@pytest.mark.parametrize("attributes", [{"tile_size_um": 256.0}, {"tile_size": 256.0, "unit": "um"}])
+def test_stamp_microns_become_pixels_only_with_a_scale(folder, root, attributes):
+    write_h5(folder / "a.h5", attributes | {"extractor": "uni"}, feats=FEATURES.astype("f2"), coords=GRID * 256.0)
+    assert imported(folder, root).record("a").in_microns
+    features = imported(folder, root, slide_mpp=0.25)
+    assert (features.record("a").footprint, features.record("a").in_microns) == (1024, False)
+    np.testing.assert_array_equal(features.coords("a"), GRID * 1024)
+    assert features.recipe.embedding["encoder"] == "uni"
+
+
+def test_tensors_alone_or_in_a_dictionary(folder, root):
+    torch.save(torch.from_numpy(FEATURES).bfloat16(), folder / "a.pt")
+    torch.save({"features": torch.tensor(FEATURES, requires_grad=True), "coords": torch.tensor(GRID)}, folder / "b.pt")
+    features = imported(folder, root)
+    for slide_id in "ab":
+        np.testing.assert_array_equal(features.features(slide_id), FEATURES)
+    np.testing.assert_array_equal(features.coords("b"), GRID)
+
+
+def test_bad_files_are_named_and_the_rest_go_in(cli, folder, root):
+    class Code:
+        def __reduce__(self):
+            return open, (str(folder / "ran"), "w")
+
+    for index in range(3):
+        write_h5(folder / f"good{index}.h5", features=FEATURES + index)
+    write_h5(folder / "a_wide.h5", features=np.ones((2, 5)))
+    write_h5(folder / "nan.h5", features=FEATURES * np.nan)
+    write_h5(folder / "tiny.h5", features=FEATURES * 1e-9)
+    write_h5(folder / "short.h5", features=FEATURES, coords=GRID[:2])
+    write_h5(folder / "patches.h5", coords=GRID)
+    with h5py.File(folder / "unfinished.h5", "w") as file:
+        file.create_dataset("features", (6, 4), "f4", chunks=(2, 4))[:2] = 1
+    (folder / "text.h5").write_text("hello")
+    torch.save(Code(), folder / "code.pt")
+    notices = cli("import", folder, "--cache", root, "--name", "set", status=1).stderr
+    for expected in (
+        "a_wide.h5: it differs from the rest of the set (dimension: 5 against 4)",
+        "nan.h5: its features hold NaN",
+        "tiny.h5: its features are all below",
+        "short.h5: it has 6 patches but coords of shape (2, 2)",
+        'patches.h5: it has no "features"',
+        "unfinished.h5: /features was never written to its end",
+        "text.h5: it is damaged",
+        "code.pt: it holds more than plain tensors",
+    ):
+        assert expected in notices
+    assert not (folder / "ran").exists()
+    assert list(Cache(root).open_set().records()) == ["good0", "good1", "good2"]
+
+
+def test_a_second_import_writes_only_what_changed(folder, root):
+    for index in range(2):
+        write_h5(folder / f"{index}.h5", features=FEATURES + index)
+    imported(folder, root)
+    write_h5(folder / "1.h5", features=-FEATURES)
+    result = featcache.import_features(folder, cache=root, name="set")
+    assert (result.written, result.unchanged) == (1, 1)
+    np.testing.assert_array_equal(Cache(root).open_set().features("1"), -FEATURES)
+
+
+def test_two_encoders_folders_are_not_mixed(cli, folder, root):
+    for encoder in ("uni", "virchow"):
+        write_h5(folder / encoder / "a.h5", features=FEATURES)
+    assert "are the same slide" in cli("import", folder, "--cache", root, "--name", "set", status=1).stderr
+
+
+@pytest.mark.parametrize(("layout", "key", "unit"), [("clam", "features", 1), ("stamp", "feats", 0.5)])
+def test_export_and_back(cli, root, features, tmp_path, layout, key, unit):
+    data = slide_data()
+    features.commit(slide_record(patient_id="007"), data)
+    cli("export", root, "--out", tmp_path / "out", "--layout", layout)
+    with h5py.File(tmp_path / "out/a.h5") as file:
+        np.testing.assert_array_equal(file[key], data.features)
+        np.testing.assert_array_equal(file["coords"], data.coords * unit)
+    assert "--overwrite" in cli("export", root, "--out", tmp_path / "out", status=1).stderr
+    back = imported(tmp_path / "out", tmp_path / "back")
+    np.testing.assert_array_equal(back.coords("a"), data.coords)
+    assert (back.record("a").footprint, back.record("a").patient_id) == (448, "007")
