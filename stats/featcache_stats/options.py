@@ -40,9 +40,10 @@ def option(
     return field(default=default, metadata={"description": text, "metavar": metavar, "path": path, **limits})
 
 
-def argument(text: str, *, metavar: str | None = None, path: bool = False) -> Any:
-    """Define a required positional argument."""
-    return field(kw_only=False, metadata={"description": text, "metavar": metavar, "path": path, "argument": True})
+def argument(text: str, default: Any = MISSING, *, metavar: str | None = None, path: bool = False) -> Any:
+    """Define a positional argument, as `option` does an option."""
+    metadata = {"description": text, "metavar": metavar, "path": path, "argument": True}
+    return field(default=default, kw_only=False, metadata=metadata)
 
 
 def flag_name(name: str) -> str:
