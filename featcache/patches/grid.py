@@ -1,0 +1,117 @@
+"""Surveying a slide: its scale, its tissue and the grid of patches over that."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from featcache.patches.mosaic import TOLERANCE
+from featcache.patches.overview import read_overview, resized
+from featcache.patches.regions import region_mask
+from featcache.patches.sampling import Sampling
+from featcache.patches.tissue import Masks, find_tissue
+from featcache.slides.reader import Pixels, Reader
+from featcache.slides.scale import own_mpp, slide_mpp
+from featcache_stats.errors import SlideError
+
+MASK_MPP = 8.0
+MAX_MASK_SIDE = 4096
+THUMBNAIL_SIDES = (512, 2048)  # a small slide's is read finer than its mask, to reach the first
+MAX_CELLS = 16_000_000  # of the grid, with or without tissue
+
+
+@dataclass(frozen=True)
+class Survey:
+    mpp: float
+    own_mpp: float | None
+    width: int
+    height: int
+    bounds: tuple[int, int]
+    footprint: int
+    coords: NDArray[np.int32]  # (n, 2), row by row
+    quality: dict[str, NDArray[np.float32]]  # tissue, pen and edge
+    thumbnail: Pixels
+    mask: NDArray[np.bool_]
+
+
+def survey_slide(
+    reader: Reader, sampling: Sampling, *, listed_mpp: float | None, fallback_mpp: float | None, regions: Path | None
+) -> Survey:
+    mpp = slide_mpp(reader.spacing, listed=listed_mpp, fallback=fallback_mpp)
+    if mpp > sampling.mpp * TOLERANCE:
+        raise SlideError(
+            f"at {mpp:.4g} µm/px it is coarser than the {sampling.mpp:g} µm/px asked for, and is not upsampled; "
+            "choose a larger --mpp, or correct the scale in a manifest's mpp column"
+        )
+    size = width, height = reader.levels[0].width, reader.levels[0].height
+    footprint = round(sampling.patch_size * sampling.mpp / mpp)
+    if width * height > MAX_CELLS * footprint**2:
+        raise SlideError(f"its grid would have more than {MAX_CELLS:,} cells; choose a larger --mpp or --patch-size")
+    downsample = max(min(MASK_MPP / mpp, footprint / 4), max(size) / MAX_MASK_SIDE, 1)
+    overview, corrupt = read_overview(reader, min(downsample, max(max(size) / THUMBNAIL_SIDES[0], 4)))
+    columns, rows = (max(1, round(side / downsample)) for side in size)
+    found = find_tissue(resized(overview, columns, rows), sampling.tissue)
+    # What a corrupt tile hid may be tissue: its patches are tried, so that they are counted.
+    tissue = found.tissue | (resized(corrupt.view(np.uint8), columns, rows) > 0) if corrupt.any() else found.tissue
+    mask = tissue & region_mask(regions, tissue.shape, size, reader.bounds) if regions else tissue
+    coords, quality = _lay_grid(Masks(mask, found.pen), sampling, size, footprint)
+    if not len(coords):
+        raise SlideError(_why_empty(found, mask, sampling, inside=regions, small=min(size) < footprint))
+    quality["edge"] = _edge_distance(tissue, coords + footprint / 2, size) * np.float32(mpp * width / columns)
+    reduction = min(1, THUMBNAIL_SIDES[1] / max(overview.shape))
+    thumbnail = resized(overview, *(max(1, round(side * reduction)) for side in overview.shape[1::-1]))
+    return Survey(mpp, own_mpp(reader.spacing), *size, reader.bounds, footprint, coords, quality, thumbnail, mask)
+
+
+def _lay_grid(
+    masks: Masks, sampling: Sampling, size: tuple[int, int], footprint: int
+) -> tuple[NDArray[np.int32], dict[str, NDArray[np.float32]]]:
+    tissue, pen = (_cell_shares(mask, size, footprint) for mask in masks)
+    keep = (tissue >= sampling.min_tissue - 1e-6) & (tissue > 0) & (pen <= sampling.max_pen + 1e-6)
+    coords = (np.argwhere(keep)[:, ::-1] * footprint).astype(np.int32)
+    return coords, {"tissue": tissue[keep], "pen": pen[keep]}
+
+
+def _cell_shares(mask: NDArray[np.bool_], size: tuple[int, int], footprint: int) -> NDArray[np.float32]:
+    """The exact share of each grid cell that the mask covers, from its summed-area table."""
+    sums = cv2.integral(mask.view(np.uint8))
+    area = 1.0
+    for axis, side in enumerate(size[::-1]):
+        cell = footprint * mask.shape[axis] / side
+        edges = np.minimum(np.arange(math.ceil(side / footprint) + 1) * cell, mask.shape[axis])
+        below = np.minimum(edges.astype(int), mask.shape[axis] - 1)
+        low, high = np.take(sums, below, axis), np.take(sums, below + 1, axis)
+        sums = np.diff(low + (high - low) * np.expand_dims(edges - below, 1 - axis), axis=axis)
+        area *= cell
+    return np.clip(np.round(sums / area, 6), 0, 1).astype(np.float32)
+
+
+def _edge_distance(
+    tissue: NDArray[np.bool_], centres: NDArray[np.float64], size: tuple[int, int]
+) -> NDArray[np.float32]:
+    """Mask pixels from each centre to the tissue's outer edge. Holes, such as vessels and fat, are no edge."""
+    filled = np.pad(tissue, 1).view(np.uint8)
+    outlines, _ = cv2.findContours(filled, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    cv2.drawContours(filled, outlines, -1, (1,), cv2.FILLED)
+    distance = cv2.distanceTransform(filled, cv2.DIST_L2, cv2.DIST_MASK_5)
+    columns, rows = np.minimum(centres / size * tissue.shape[::-1], tissue.shape[::-1]).astype(int).T + 1
+    return np.asarray(distance[rows, columns], np.float32)
+
+
+def _why_empty(found: Masks, mask: NDArray[np.bool_], sampling: Sampling, *, inside: Path | None, small: bool) -> str:
+    if not found.tissue.any():
+        seen = "there is only pen ink on the glass" if found.pen.any() else "the slide is blank"
+        if sampling.tissue == "smear":
+            seen = "nothing is in the colour range of a smear"
+        return f"no tissue found: {seen}; if that is wrong, use --tissue all with --regions"
+    if inside and not mask.any():
+        return f"no tissue lies inside the regions of {inside.name}; check that they were drawn on this slide"
+    if small:
+        return "it is smaller than one patch; choose a smaller --mpp or --patch-size"
+    return (
+        f"almost no tissue found: no patch is at least {sampling.min_tissue:.0%} tissue and at most "
+        f"{sampling.max_pen:.0%} pen; see --min-tissue and --max-pen"
+    )

@@ -1,0 +1,155 @@
+"""From files, folders and manifests to a list of slides with distinct ids. No slide is opened."""
+
+import os
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+
+from featcache.slides.scale import PLAUSIBLE_MPP, is_plausible
+from featcache_stats.errors import DataError
+
+SLIDE_SUFFIXES = frozenset([".svs", ".tif", ".tiff", ".btf", ".ndpi", ".mrxs", ".scn", ".bif", ".svslide", ".vms", ".vmu", ".czi", ".avs", ".dcm"])
+IMAGE_SUFFIXES = frozenset((".png", ".jpg", ".jpeg"))
+MANIFEST_SUFFIXES = frozenset((".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods"))
+
+
+@dataclass(frozen=True)
+class Source:
+    slide_id: str
+    path: Path  # absolute; the file that a reader opens
+    parts: tuple[Path, ...] = ()  # the slide's other files
+    patient_id: str | None = None
+    mpp: float | None = None  # as the manifest states it
+    listed: bool = False  # in a manifest that has a column of patients
+
+
+def find_slides(arguments: Iterable[str | Path]) -> list[Source]:
+    """List the slides that `arguments` name, in the order of their ids. A manifest's files need not exist."""
+    _dicom_series.cache_clear()
+    found: dict[str, Source] = {}
+    for argument in arguments:
+        for source in _expand(Path(argument).expanduser().absolute()):
+            # Ids become folder names, and some file systems ignore case.
+            earlier = found.setdefault(source.slide_id.casefold(), source)
+            if earlier is not source:
+                found[source.slide_id.casefold()] = _merged(earlier, source)
+    return sorted(found.values(), key=lambda source: source.slide_id)
+
+
+def _merged(first: Source, second: Source) -> Source:
+    if first.path.resolve() != second.path.resolve():
+        raise DataError(
+            f'two slides have the id "{first.slide_id}": {first.path} and {second.path}; '
+            "rename one, or give each its own slide_id in a manifest"
+        )
+    for ours, theirs in ((first.patient_id, second.patient_id), (first.mpp, second.mpp)):
+        if ours and theirs and ours != theirs:
+            raise DataError(f'slide "{first.slide_id}" is listed twice, with {ours} and with {theirs}; keep one row')
+    return replace(
+        first,
+        patient_id=first.patient_id or second.patient_id,
+        mpp=first.mpp or second.mpp,
+        listed=first.listed or second.listed,
+    )
+
+
+def _expand(path: Path) -> Sequence[Source]:
+    if path.is_dir():
+        if found := list(_search(path)):
+            return found
+        raise DataError(f"{path} holds no slides (files such as .svs, .ndpi, .mrxs, .tiff, .dcm or .png)")
+    if not path.exists():
+        raise DataError(f"{path}: no such file or folder")
+    return _read_manifest(path) if path.suffix.lower() in MANIFEST_SUFFIXES else [_source(path)]
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(each for each in folder.iterdir() if not each.name.startswith("."))
+
+
+def _search(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Source]:
+    if (real := folder.resolve()) in above:
+        return  # a link to a folder that holds it
+    entries = _visible(folder)
+    sources = [_source(each) for each in entries if each.suffix.lower() in SLIDE_SUFFIXES and not each.is_dir()]
+    parts = {part for source in sources for part in source.parts}
+    yield from sources
+    for each in entries:
+        if each.suffix.lower() in IMAGE_SUFFIXES and each not in parts:
+            yield _source(each)
+        elif each.is_dir() and not (each / "zarr.json").exists() and not (each / "Slidedat.ini").exists():
+            yield from _search(each, above | {real})
+
+
+def _source(path: Path) -> Source:
+    suffix, stem = path.suffix.lower(), path.stem
+    parts: Sequence[Path] = ()
+    if suffix == ".mrxs" and path.with_suffix("").is_dir():
+        parts = [each for each in _visible(path.with_suffix("")) if each.suffix.lower() in (".dat", ".ini")]
+    elif suffix in (".vms", ".vmu") and path.exists():
+        named = path.read_bytes()
+        parts = [each for each in _visible(path.parent) if b"=" + os.fsencode(each.name) in named]
+    elif suffix == ".dcm" and path.exists():
+        series = _dicom_series(path.parent)
+        path, *parts = next((files for files in series if path in files), [path])
+        stem = path.parent.resolve().name if len(series) == 1 else path.stem
+    elif stem.lower().endswith(".ome"):
+        stem = stem[: -len(".ome")]
+    return Source(unicodedata.normalize("NFC", stem), path, tuple(parts))
+
+
+@lru_cache(maxsize=1)
+def _dicom_series(folder: Path) -> list[list[Path]]:
+    """Group a folder's DICOM files by slide: each level is a file of its own."""
+    from pydicom import dcmread
+    from pydicom.errors import InvalidDicomError
+
+    series: dict[object, list[Path]] = {}
+    for path in _visible(folder):
+        if path.suffix.lower() == ".dcm":
+            try:
+                key = dcmread(path, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"]).SeriesInstanceUID
+            except (InvalidDicomError, AttributeError, OSError, EOFError):
+                key = path  # it fails by itself when it is opened
+            series.setdefault(key, []).append(path)
+    return list(series.values())
+
+
+def _read_manifest(manifest: Path) -> list[Source]:
+    from featcache_stats.tables import read_table
+
+    table = read_table(manifest, keys=["path"])
+    paths = table.text("path")
+    ids, patients = (dict(table.text(name)) if table.find(name) else {} for name in ("slide_id", "patient_id"))
+    scales = dict(table.numbers("mpp").dropna()) if table.find("mpp") else {}
+    sources = []
+    for row, text in paths.items():
+        if not text:
+            raise DataError(f"{table.name}, row {row}: the path is blank; fill it in or delete the row")
+        if (mpp := scales.get(row)) is not None and not is_plausible(mpp):
+            low, high = PLAUSIBLE_MPP
+            raise DataError(f"{table.name}, row {row}: an mpp of {mpp:g} is not between {low:g} and {high:g} µm/px")
+        source = _listed(manifest.parent, Path(text).expanduser())
+        sources.append(
+            replace(
+                source,
+                slide_id=unicodedata.normalize("NFC", ids.get(row) or source.slide_id),
+                patient_id=patients.get(row) or None,
+                mpp=None if mpp is None else float(mpp),
+                listed=bool(patients),
+            )
+        )
+    return sources
+
+
+def _listed(folder: Path, written: Path) -> Source:
+    """Find a manifest's slide, beside the manifest or else in the working folder."""
+    path = folder / written if (folder / written).exists() or not written.exists() else written.absolute()
+    if not path.is_dir():
+        return _source(path)
+    inside = {source.path: source for source in _search(path)}
+    if len(inside) != 1:
+        raise DataError(f"{path} holds {len(inside)} slides; a row of a manifest must name one")
+    return next(iter(inside.values()))
