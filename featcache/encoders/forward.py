@@ -13,12 +13,14 @@ from torch import Tensor, nn
 
 from featcache.encoders.augment import augment
 from featcache.encoders.base import Encoder, Features, Patches
+from featcache.encoders.fusing import accelerate
 from featcache.encoders.networks import build_network
 from featcache.encoders.spec import USUAL_PATCH_SIZE, EncoderSpec
 from featcache_stats.errors import FeatcacheError
 
 # Patches of the usual size. A CPU is fastest while activations fit its cache; a GPU gains nothing past this many.
 _CPU_BATCH = 8
+_TRIAL_BATCH = 3
 _LARGEST_GPU_BATCH = 256
 
 log = logging.getLogger(__name__)
@@ -29,10 +31,13 @@ class CpuEncoder(Encoder):
 
     def __init__(self, spec: EncoderSpec, patch_size: int) -> None:
         super().__init__(spec)
+        self.batch_size = _scaled(_CPU_BATCH, patch_size)
         self._threads = torch.get_num_threads()
         with self._single_threaded():
-            self._network, self.width = build_network(spec, patch_size)
-        self.batch_size = _scaled(_CPU_BATCH, patch_size)
+            network, self.width = build_network(spec, patch_size)
+            shape = (_scaled(_TRIAL_BATCH, patch_size), patch_size, patch_size, 3)
+            noise = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+            self._network = accelerate(network, torch.from_numpy(noise))
 
     def _run(self, patches: Patches, draws: Tensor | None = None) -> Features:
         with self._single_threaded(), torch.inference_mode():
