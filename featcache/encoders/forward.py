@@ -31,11 +31,11 @@ class CpuEncoder(Encoder):
 
     def __init__(self, spec: EncoderSpec, patch_size: int) -> None:
         super().__init__(spec)
-        self.batch_size = _scaled(_CPU_BATCH, patch_size)
+        self.batch_size = scaled_batch(_CPU_BATCH, patch_size)
         self._threads = torch.get_num_threads()
         with self._single_threaded():
             network, self.width = build_network(spec, patch_size)
-            shape = (_scaled(_TRIAL_BATCH, patch_size), patch_size, patch_size, 3)
+            shape = (scaled_batch(_TRIAL_BATCH, patch_size), patch_size, patch_size, 3)
             noise = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
             self._network = accelerate(network, torch.from_numpy(noise))
 
@@ -79,7 +79,7 @@ class AcceleratorEncoder(Encoder):
             self._free.put(_Lane(replica, device, torch.cuda.Stream(device) if self.device == "cuda" else None))
         self.lanes = self._free.qsize()
         # The first call finds the size that fits.
-        self.batch_size = _scaled(_LARGEST_GPU_BATCH, patch_size)
+        self.batch_size = scaled_batch(_LARGEST_GPU_BATCH, patch_size)
 
     def _run(self, patches: Patches, draws: Tensor | None = None) -> Features:
         pixels = _as_tensor(patches)
@@ -119,7 +119,7 @@ class AcceleratorEncoder(Encoder):
             log.info("%s ran out of memory; going on with batches of %d", lane.device, self.batch_size)
 
 
-def _scaled(batch_size: int, patch_size: int) -> int:
+def scaled_batch(batch_size: int, patch_size: int) -> int:
     """The number of patches that have as many pixels as `batch_size` of the usual size."""
     return max(1, round(batch_size * (USUAL_PATCH_SIZE / patch_size) ** 2))
 

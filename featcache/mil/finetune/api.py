@@ -37,3 +37,8 @@ class FinetuneOptions(Options):
         metavar="FOLDER",
         path=True,
     )
+
+    @property
+    def augments(self) -> bool:
+        usual = self.finetune == "end-to-end" and not self.freeze
+        return usual if self.augment == "auto" else self.augment == "on"

@@ -1,0 +1,74 @@
+"""What the tuned layers are fed: cached pixels, or what the frozen layers made of them."""
+
+import tempfile
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from featcache.cache.store import FeatureSet
+from featcache.cpus import usable_cpus
+from featcache.encoders.spec import Stain
+from featcache.mil.bags import Indices
+from featcache.mil.cohort import Patient
+
+_MOST_READERS = 8
+
+
+class Inputs(Protocol):
+    """The patches of a cohort, numbered through its bags in turn."""
+
+    def __getitem__(self, patches: Indices, /) -> Tensor: ...
+
+
+class CachedPixels:
+    """(n, h, w, 3) uint8 from the cache, stain-normalised as the set's features were."""
+
+    def __init__(self, feature_set: FeatureSet, patients: Sequence[Patient], stain: Stain) -> None:
+        slides = [slide for patient in patients for slide in patient.slides]
+        self._kept = [feature_set.pixels(slide.id) for slide in slides]
+        self._slides = np.repeat(np.arange(len(slides)), [len(slide.rows) for slide in slides])
+        self._positions = np.concatenate(
+            [np.searchsorted(kept.rows, slide.rows) for kept, slide in zip(self._kept, slides, strict=True)]
+        )
+        self._stain = stain
+
+    def __getitem__(self, patches: Indices) -> Tensor:
+        slides = self._slides[patches]
+        runs = np.split(patches, np.flatnonzero(np.diff(slides)) + 1)
+        pixels = np.concatenate([self._kept[self._slides[run[0]]].read(self._positions[run]) for run in runs])
+        if self._stain != "none":
+            from featcache.encoders.stain import normalize_stain
+
+            pixels = normalize_stain(pixels, self._stain)
+        return torch.from_numpy(pixels)
+
+
+def spooled(parts: Iterable[Tensor]) -> Tensor:
+    """Join tensors in a nameless temporary file and map it, so that memory need not hold them."""
+    with tempfile.TemporaryFile() as file:
+        for part in parts:
+            file.write(part.cpu().contiguous().view(torch.uint8).numpy().data)
+        file.flush()
+        return torch.from_numpy(np.memmap(file, np.uint8, mode="r+")).view(part.dtype).view(-1, *part.shape[1:])
+
+
+def read_ahead(inputs: Inputs, requests: Iterable[Indices], device: torch.device) -> Iterator[Tensor]:
+    """Yield the inputs of each request on the device, while threads read and decode the next ones."""
+
+    def read(patches: Indices) -> Tensor:
+        return inputs[patches].pin_memory() if device.type == "cuda" else inputs[patches]
+
+    readers = min(usable_cpus(), _MOST_READERS)
+    waiting: deque[Future[Tensor]] = deque()
+    with ThreadPoolExecutor(readers) as pool:
+        for patches in requests:
+            waiting.append(pool.submit(read, patches))
+            if len(waiting) > readers:
+                yield waiting.popleft().result().to(device, non_blocking=device.type == "cuda")
+        while waiting:
+            yield waiting.popleft().result().to(device, non_blocking=device.type == "cuda")

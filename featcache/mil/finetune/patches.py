@@ -1,0 +1,108 @@
+"""Chiu et al.'s patch encoder: it learns a patient's class from single patches, and for GDMIL learns again from the
+patches that it gets right. Only the training patients' patches are ever chosen by their labels.
+"""
+
+import copy
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from featcache.mil.bags import Indices
+from featcache.mil.batches import in_turn
+from featcache.mil.finetune.bags import Feed, PixelBags
+from featcache.mil.finetune.stages import TunedPart
+from featcache.mil.heads.base import Head
+from featcache.mil.heads.pooling import LinearHead
+from featcache.mil.losses import Classes
+from featcache.mil.schedule import Schedule
+from featcache.mil.training import outputs_for, train
+from featcache_stats.splits import Split
+
+RATE = 1e-3
+BATCH_SIZE = 16
+PATIENCE = 2
+VALIDATION_PATCHES = 16  # of each patient, evenly spaced
+
+log = logging.getLogger(__name__)
+
+
+def patch_schedule(epochs: int, rate: float | None) -> Schedule:
+    return Schedule(
+        epochs=epochs,
+        patience=PATIENCE,
+        batch_size=BATCH_SIZE,
+        learning_rate=RATE,
+        encoder_rate=rate or RATE,
+        balanced=True,
+        augment=True,  # where the feed does
+        standardise=False,
+    )
+
+
+def balanced(labels: Indices, rng: np.random.Generator) -> Indices:
+    """Draw the positions of as many of each class as the rarest has."""
+    classes, counts = np.unique(labels, return_counts=True)
+    drawn = [rng.choice(np.flatnonzero(labels == each), counts.min(), replace=False) for each in classes]
+    return np.sort(np.concatenate(drawn))
+
+
+@dataclass(frozen=True)
+class PatchTraining:
+    """The training of one split's encoder, in which every patch is a bag of its own with its patient's label."""
+
+    feed: Feed
+    sizes: Indices  # of the patients' bags
+    objective: Classes
+    schedule: Schedule
+    split: Split
+    seed: int
+    on_step: Callable[[], None]
+
+    def tune(self, tuned: TunedPart, threshold: float | None, name: str) -> None:
+        """Train `tuned`, and with a `threshold` train it again on the patches that score above that."""
+        owners = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        objective = copy.copy(self.objective)
+        objective.labels = self.objective.labels[owners]
+        labels, bags = objective.labels.numpy(), PixelBags(self.feed, tuned, [1] * len(owners))
+        patches = np.flatnonzero(np.isin(owners, self.split.train))
+        tuned.adapts = True
+        head = self._round(bags, objective, patches[balanced(labels[patches], np.random.default_rng(self.seed))])
+        if threshold is None:
+            return
+        scores = outputs_for(head, bags, in_turn(bags, patches[None], None))[0].softmax(-1).cpu()
+        kept = patches[discriminative(scores, objective.labels[patches], threshold).numpy()]
+        if set(labels[kept]) != set(labels[patches]):
+            log.warning(
+                "%s: a class has no patch that scores above %g, so the encoder is not retrained", name, threshold
+            )
+            return
+        log.info(
+            "%s: retraining on %s of %s training patches; %d of %d patients have none of them",
+            name, f"{len(kept):,}", f"{len(patches):,}", len(self.split.train) - len(set(owners[kept])), len(self.split.train),
+        )  # fmt: skip
+        self._round(bags, objective, kept)
+
+    def _round(self, bags: PixelBags, objective: Classes, patches: Indices) -> Head:
+        starts = np.cumsum(self.sizes) - self.sizes
+        validation = np.concatenate(
+            [starts[each] + _evenly(self.sizes[each], VALIDATION_PATCHES) for each in self.split.validation]
+        )
+        head, _ = train(
+            LinearHead, bags, objective, self.schedule,
+            patients=patches[None], validation=validation[None], seeds=[self.seed], on_step=self.on_step,
+        )  # fmt: skip
+        return head
+
+
+def discriminative(probabilities: torch.Tensor, labels: torch.Tensor, threshold: float) -> torch.Tensor:
+    """Which patches are classed rightly, with a probability above `threshold`."""
+    best, classed = probabilities.max(-1)
+    return (classed == labels) & (best > threshold)
+
+
+def _evenly(size: int, most: int) -> Indices:
+    count = min(size, most)
+    return np.arange(count) * size // count

@@ -1,0 +1,110 @@
+"""Fine-tuning as `fit-mil`, `predict` and `heatmap` see it: bags for each split, from an encoder of its own."""
+
+import copy
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from featcache.cache.store import FeatureSet
+from featcache.encoders.forward import scaled_batch
+from featcache.encoders.networks import build_network
+from featcache.encoders.resolve import from_embedding
+from featcache.mil.bags import Bags
+from featcache.mil.cohort import Patient
+from featcache.mil.finetune import estimate
+from featcache.mil.finetune.api import FinetuneOptions
+from featcache.mil.finetune.bags import EmbeddedBags, Feed, PixelBags, mixed_precision
+from featcache.mil.finetune.inputs import CachedPixels, read_ahead, spooled
+from featcache.mil.finetune.patches import BATCH_SIZE, PatchTraining, patch_schedule
+from featcache.mil.finetune.stages import divide
+from featcache.mil.fitting import Task
+from featcache.mil.losses import Classes
+from featcache.progress import progress_bar
+from featcache_stats.errors import UsageError, counted
+from featcache_stats.splits import Split
+
+PIECE = 64  # patches of the usual size whose activations are held at once: Jiang's whole step
+
+log = logging.getLogger(__name__)
+
+
+class Tuner:
+    """An encoder and a cohort's cached pixels. What it computes for all splits has seen no outcome."""
+
+    def __init__(
+        self, options: FinetuneOptions, feature_set: FeatureSet, patients: Sequence[Patient], device: torch.device
+    ) -> None:
+        embedding = feature_set.recipe.embedding
+        spec = from_embedding(embedding, options.encoder)
+        if spec.library == "built-in":
+            raise UsageError(f'set "{feature_set.name}" was made by colors, which has no weights to fine-tune')
+        network, width = build_network(spec, embedding["patch_size"])
+        if not any(True for _ in network.parameters()):
+            raise UsageError(f'encoder "{spec.name}" has no weights to fine-tune')
+        pixels = CachedPixels(feature_set, patients, spec.stain)
+        stages = options.tuned_stages if options.freeze else None
+        frozen, self._untuned = divide(network, stages, pixels[np.arange(1)])
+        network.to(device)
+        self._options = options
+        self._sizes = [patient.patches for patient in patients]
+        piece = max(BATCH_SIZE, scaled_batch(PIECE, embedding["patch_size"]))
+        self._feed = Feed(
+            inputs=pixels, frozen=frozen, augments=options.augments, width=width, piece=piece, device=device
+        )
+        if frozen is not None and not options.augments:
+            self._feed = replace(self._feed, inputs=spooled(self._frozen_outputs(frozen)), frozen=None)
+
+    def _frozen_outputs(self, frozen: nn.Module) -> Iterator[Tensor]:
+        """They are kept in bfloat16, which halves the file and, unlike float16, holds any activation."""
+        feed, total = self._feed, sum(self._sizes)
+        pieces = np.array_split(np.arange(total), -(-total // (feed.piece // 4)))
+        with progress_bar("Frozen stages", total=total, unit="patch") as bar:
+            for pixels in read_ahead(feed.inputs, pieces, feed.device):
+                with mixed_precision(feed.device):
+                    outputs = frozen(pixels)
+                yield outputs.bfloat16()
+                bar.update(len(pixels))
+
+    def announce(self, task: Task, splits: Mapping[int, Split]) -> None:
+        """Say how long these splits can take, from the time of one training step."""
+        options, sizes = self._options, np.array(self._sizes)
+        if options.finetune == "end-to-end":
+            work = [estimate.end_to_end(sizes, split, task.schedules) for split in splits.values()]
+        else:
+            labels, rounds = self._classes(task).labels.numpy(), 2 if options.finetune == "gdmil" else 1
+            work = [
+                estimate.on_patches(sizes, labels, split, options.patch_epochs, rounds) for split in splits.values()
+            ]
+        seconds = estimate.seconds_a_pass(PixelBags(self._feed, copy.deepcopy(self._untuned), self._sizes)) * sum(work)
+        log.info(
+            "Fine-tuning %s on %s will take up to about %s, and less where training stops early",
+            counted(len(splits), "split"), self._feed.device, timedelta(seconds=round(seconds)),
+        )  # fmt: skip
+
+    def bags(self, task: Task, number: int, split: Split, on_step: Callable[[], None] = lambda: None) -> Bags:
+        """The bags to train this split's head on: with an encoder yet to train, or embedded by one tuned on patches."""
+        options, tuned = self._options, copy.deepcopy(self._untuned)
+        if options.finetune == "end-to-end":
+            return PixelBags(self._feed, tuned, self._sizes)
+        schedule = patch_schedule(options.patch_epochs, options.encoder_rate)
+        training = PatchTraining(
+            self._feed, np.array(self._sizes), self._classes(task), schedule, split, task.seed_of(number), on_step
+        )
+        training.tune(tuned, options.score_threshold if options.finetune == "gdmil" else None, f"Split {number}")
+        return EmbeddedBags(PixelBags(self._feed, tuned, self._sizes))
+
+    def saved(self, weights: Mapping[str, Tensor]) -> Bags:
+        """The bags as the encoder with these tuned weights sees them."""
+        tuned = copy.deepcopy(self._untuned).requires_grad_(False)
+        tuned.load_weights(weights)
+        return PixelBags(self._feed, tuned, self._sizes)
+
+    def _classes(self, task: Task) -> Classes:
+        if not isinstance(task.objective, Classes):
+            raise UsageError(f"--finetune {self._options.finetune} needs a --label; use --finetune end-to-end")
+        return task.objective
