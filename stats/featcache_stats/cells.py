@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from featcache_stats.errors import DataError, examples, suggestion
 
@@ -12,6 +12,17 @@ MISSING = frozenset({
     "not applicable", "not evaluated", "[not available]", "[not applicable]", "[not evaluated]", "[not reported]",
     "[unknown]", "[discrepancy]", "[pending]", "[completed]",
 })  # fmt: skip
+
+YES_NO = {"1": True, "yes": True, "y": True, "true": True, "0": False, "no": False, "n": False, "false": False}
+STATUSES = {
+    **dict.fromkeys(("dead", "deceased", "died", "death", "event", "progressed", "progression", "recurred"), True),
+    **dict.fromkeys(("recurrence", "relapsed", "relapse", "recurred/progressed"), True),
+    **dict.fromkeys(("alive", "living", "censored", "no event", "diseasefree", "disease free", "disease-free"), False),
+}
+FINDINGS = {
+    **dict.fromkeys(("positive", "pos", "+", "present", "mutant", "mutated", "mut"), True),
+    **dict.fromkeys(("negative", "neg", "-", "absent", "wt", "wildtype", "wild-type", "wild type"), False),
+}
 
 _NUMBER = r"[+-]?((\d+|[1-9]\d{{0,2}}([{group} ']\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d{{1,3}})?"
 _NUMBER_WITH = {
@@ -56,6 +67,11 @@ def spellings(text: str) -> list[str]:
     key = category_key(text)
     coded = _CODED.fullmatch(key)
     return [key, coded[2], coded[1]] if coded else [key]
+
+
+def polarity(text: str, words: Mapping[str, bool] = STATUSES | FINDINGS | YES_NO) -> bool | None:
+    """Whether a category says that something happened or was found, if it is one of `words`."""
+    return next((words[key] for key in spellings(text) if key in words), None)
 
 
 def pick(typed: str, values: Iterable[str], *, context: str) -> set[str]:

@@ -8,23 +8,12 @@ import numpy as np
 import pandas as pd
 
 from featcache_stats.api import OutcomeOptions
-from featcache_stats.cells import name_key, number, pick, spellings
+from featcache_stats.cells import STATUSES, YES_NO, name_key, number, pick, polarity
 from featcache_stats.errors import DataError, UsageError, examples
 from featcache_stats.outcomes import Binary, Classes, Numeric, Outcome, Survival
 from featcache_stats.patients import MAX_LEVELS, PatientTable, merged
 
 log = logging.getLogger(__name__)
-
-YES_NO = {"1": True, "yes": True, "y": True, "true": True, "0": False, "no": False, "n": False, "false": False}
-STATUSES = {
-    **dict.fromkeys(("dead", "deceased", "died", "death", "event", "progressed", "progression", "recurred"), True),
-    **dict.fromkeys(("recurrence", "relapsed", "relapse", "recurred/progressed"), True),
-    **dict.fromkeys(("alive", "living", "censored", "no event", "diseasefree", "disease free", "disease-free"), False),
-}
-FINDINGS = {
-    **dict.fromkeys(("positive", "pos", "+", "present", "mutant", "mutated", "mut"), True),
-    **dict.fromkeys(("negative", "neg", "-", "absent", "wt", "wildtype", "wild-type", "wild type"), False),
-}
 
 
 def read_outcomes(table: PatientTable, options: OutcomeOptions) -> list[Outcome]:
@@ -46,10 +35,6 @@ def sorted_levels(values: pd.Series) -> list[str]:
     )
 
 
-def _meaning(value: str, words: dict[str, bool]) -> bool | None:
-    return next((words[key] for key in spellings(value) if key in words), None)
-
-
 def _quoted(values: list[str]) -> str:
     return " and ".join(values) if len(values) == 2 else examples(values)
 
@@ -60,14 +45,14 @@ def _event_values(table: PatientTable, column: str, levels: list[str], typed: st
         if len(others := [each for each in levels if each not in events]) > 1:
             log.info("%s: %s count as censored", table.describe(column), _quoted(others))
         return events
-    in_words = all(_meaning(each, STATUSES) is not None for each in levels)
+    in_words = all(polarity(each, STATUSES) is not None for each in levels)
     key = name_key(column)
     if re.search("censor|cnsr|^cens", key) or (not in_words and re.search("alive|living|survived|survivor", key)):
         raise DataError(
             f"{table.describe(column)} holds {_quoted(levels)}, and by its name it may mark those without the event; "
             "say which is the event with --event-value"
         )
-    meanings = {each: _meaning(each, STATUSES | YES_NO) for each in levels}
+    meanings = {each: polarity(each, STATUSES | YES_NO) for each in levels}
     unclear = [each for each, meaning in meanings.items() if meaning is None]
     if unclear and {True, False} <= set(meanings.values()):
         raise DataError(f"{table.locate(column, unclear[0])} is not a known status; correct it or give --event-value")
@@ -124,7 +109,7 @@ def _classes(table: PatientTable, options: OutcomeOptions, column: str) -> Class
             + ("" if len(levels) < 2 else " (for a number, use --target)")
         )
     excluded = merged(table.excluded, table.lacking(column, table.patients.difference(labels.index)))
-    meanings = {each: _meaning(each, STATUSES | FINDINGS | YES_NO) for each in levels}
+    meanings = {each: polarity(each) for each in levels}
     assumed = False
     if options.positive is not None:
         positive = [each for each in levels if each in pick(options.positive, levels, context=table.describe(column))]

@@ -6,17 +6,17 @@ from numba import njit
 from featcache_stats.arrays import Floats, Ints
 
 
-def concordance(rank: Ints, risk: Floats, cases: Floats, controls: Floats) -> Floats:
-    """Weigh the pairs in which a case has a lower `rank` than a control, and return the share where its risk is higher.
+def count_pairs(rank: Ints, risk: Floats, cases: Floats, controls: Floats) -> Floats:
+    """Weigh the pairs in which a case has a lower `rank` than a control: those where its risk is higher, and all.
 
     `rank` is (n,), from 0. `cases` and `controls` are weights, (draws, n). `risk` is (draws, n), or (n,) for all draws.
-    Equal risks count half, and a draw without a pair gives NaN. A draw costs O(n log n).
+    Equal risks count half. The result is (2, draws), and a draw costs O(n log n).
     """
-    risk, cases, controls = (np.array(each, float, order="C", ndmin=2) for each in (risk, cases, controls))
-    shares = np.empty(len(cases))
-    later = (rank.max(initial=0) - rank).astype(np.int64)
-    _count(later, risk, np.argsort(risk, axis=1), cases, controls, np.empty(later.max(initial=0) + 2), shares)
-    return shares
+    risk, cases, controls = (np.require(np.atleast_2d(each), float, "CW") for each in (risk, cases, controls))
+    counts = np.empty((2, len(cases)))
+    place = (rank.max(initial=0) - rank).astype(np.int64)
+    _count(place, risk, np.argsort(risk, axis=1), cases, controls, np.empty(place.max(initial=0) + 2), counts)
+    return counts
 
 
 @njit(cache=True, nogil=True)
@@ -31,10 +31,10 @@ def _before(tree: Floats, place: int) -> float:
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _count(
-    place: Ints, risks: Floats, orders: Ints, cases: Floats, controls: Floats, tree: Floats, shares: Floats
+    place: Ints, risks: Floats, orders: Ints, cases: Floats, controls: Floats, tree: Floats, counts: Floats
 ) -> None:
     n = len(place)
-    for draw in range(len(shares)):
+    for draw in range(len(cases)):
         row = draw % len(risks)
         for node in range(len(tree)):
             tree[node] = 0.0
@@ -59,4 +59,4 @@ def _count(
         for patient in range(n):
             if cases[draw, patient] > 0:
                 pairs += cases[draw, patient] * _before(tree, place[patient])
-        shares[draw] = right / (2 * pairs)
+        counts[0, draw], counts[1, draw] = right / 2, pairs

@@ -5,23 +5,29 @@ import numpy as np
 from featcache_stats.arrays import Flags, Floats, Ints
 
 
+def concordance(rank: Ints, risk: Floats, cases: Floats, controls: Floats, strata: Ints | None = None) -> Floats:
+    """The share of pairs, within `strata` if given, in which the case that ranks before a control has the higher risk."""
+    from featcache_stats.concordance import count_pairs  # Numba is slow to import
+
+    parts: list[Flags | slice] = [slice(None)] if strata is None else [strata == each for each in np.unique(strata)]
+    counts = [count_pairs(rank[part], risk[..., part], cases[:, part], controls[:, part]) for part in parts]
+    return ratio(*np.sum(counts, axis=0))
+
+
 def survival_rank(time: Floats, event: Flags) -> Ints:
-    """Order patients by time. One censored at the time of an event outlived it."""
-    return np.unique(2 * np.unique(time, return_inverse=True)[1] + ~event, return_inverse=True)[1]
+    """Count the event times that each patient outlived. One censored at the time of an event outlived it."""
+    times = np.unique(time[event])
+    return np.searchsorted(times, time, side="right") - event
 
 
-def c_index(time: Floats, event: Flags, risk: Floats, weights: Floats) -> Floats:
+def c_index(time: Floats, event: Flags, risk: Floats, weights: Floats, strata: Ints | None = None) -> Floats:
     """Harrell's C-index."""
-    from featcache_stats.concordance import concordance
-
-    return concordance(survival_rank(time, event), risk, weights * event, weights)
+    return concordance(survival_rank(time, event), risk, weights * event, weights, strata)
 
 
 def auc(positive: Flags, score: Floats, weights: Floats) -> Floats:
     """The area under the ROC curve."""
-    from featcache_stats.concordance import concordance
-
-    return concordance((~positive).astype(np.int64), score, weights * positive, weights * ~positive)
+    return concordance((~positive).astype(np.int64), score, weights * positive, weights)
 
 
 def macro_auc(label: Ints, scores: Floats, weights: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Outcomes. Each knows its patients, its loss, its metric and how it stratifies."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from featcache_stats import metrics
 from featcache_stats.api import OutcomeOptions
 from featcache_stats.arrays import Flags, Floats, Ints
+from featcache_stats.cells import category_key, name_key, polarity, spellings
 from featcache_stats.patients import Exclusions, merged
 
 
@@ -28,6 +29,7 @@ class Outcome(ABC):
     kind: ClassVar[str]
     loss: ClassVar[str]
     metric_name: ClassVar[str]
+    metric_range: ClassVar[tuple[float, float]] = (0, 1)
 
     def __len__(self) -> int:
         return len(self.patients)
@@ -43,6 +45,33 @@ class Outcome(ABC):
     def without(self, exclusions: Exclusions) -> Self:
         gone = self.patients.isin([each for patients in exclusions.values() for each in patients])
         return replace(self.take(~gone), excluded=merged(self.excluded, exclusions))
+
+    @property
+    def description(self) -> str:
+        """What a score of this outcome predicts, in the form that `scores.Scores.predicts` holds."""
+        return f"{self.kind}: {self.name}"
+
+    @property
+    def subject(self) -> str:
+        """The outcome as a sentence names it."""
+        return self.name
+
+    def sign_of(self, predicts: str | None) -> int | None:
+        """How a score trained on `predicts` (None if unknown) should go with this outcome.
+
+        1 is upwards and -1 downwards; 0 means that it is about something else, None that only the user can tell.
+        """
+        return int(predicts is None or name_key(predicts) == name_key(self.description))
+
+    def is_like(self, predicts: str, classes: Sequence[str]) -> bool:
+        """Whether a model of the outcome so described could be applied here, under whatever column name."""
+        same_classes = list(map(category_key, classes)) == list(map(category_key, self.score_classes))
+        return predicts.startswith(f"{self.kind}:") and same_classes and self.sign_of(predicts) != -1
+
+    def observed(self) -> pd.DataFrame:
+        """Each patient's outcome as text, by which a later table can be told to hold the same people."""
+        texts = [" ".join(f"{each:.6g}" for each in row) for row in self.values.reshape(len(self), -1)]
+        return pd.DataFrame({"patient_id": self.patients, "observed": texts})
 
     def metric(self, scores: ArrayLike) -> float:
         """Higher is better; NaN where these patients do not define it."""
@@ -65,6 +94,11 @@ class Outcome(ABC):
         """The number of events or positives, where the outcome has them."""
         return None
 
+    @property
+    def score_classes(self) -> tuple[str, ...]:
+        """The classes that a score has a column for; none where a score is one number."""
+        return ()
+
 
 @dataclass(frozen=True, eq=False)
 class Survival(Outcome):
@@ -86,6 +120,14 @@ class Survival(Outcome):
     def events(self) -> int:
         return int(self.event.sum())
 
+    @property
+    def subject(self) -> str:
+        return "the time to the event"
+
+    def sign_of(self, predicts: str | None) -> int:
+        """The risk of one endpoint is a risk of any other."""
+        return int(predicts is None or predicts.startswith(f"{self.kind}:"))
+
     def weighted_metric(self, scores: Floats, weights: Floats) -> Floats:
         return metrics.c_index(self.time, self.event, scores, weights)
 
@@ -105,6 +147,14 @@ class Classes(Outcome):
     kind = "multiclass"
     loss = "cross_entropy"
     metric_name = "macro AUC"
+
+    @property
+    def score_classes(self) -> tuple[str, ...]:
+        return self.classes
+
+    def sign_of(self, predicts: str | None) -> int | None:
+        """The names of the score's columns say which classes it is about."""
+        return int(predicts is None or predicts.startswith(f"{self.kind}:"))
 
     def weighted_metric(self, scores: Floats, weights: Floats) -> Floats:
         return metrics.macro_auc(self.values, scores, weights)
@@ -135,6 +185,32 @@ class Binary(Classes):
     metric_name = "AUC"
 
     @property
+    def description(self) -> str:
+        return f"{self.kind}: {self.subject}"
+
+    @property
+    def subject(self) -> str:
+        return f"{self.name} = {self.classes[1]}"
+
+    def sign_of(self, predicts: str | None) -> int | None:
+        if predicts is None:
+            return None if self.assumed else 1
+        label, _, positive = predicts.partition(" = ")
+        if name_key(label) != name_key(f"{self.kind}: {self.name}"):
+            return 0
+        for sign, name in zip((-1, 1), self.classes, strict=True):
+            if not set(spellings(positive)).isdisjoint(spellings(name)):
+                return sign
+        meaning = polarity(positive)  # the same column coded another way, such as 1 for "Mutant"
+        if meaning is None or self.assumed or (own := polarity(self.classes[1])) is None:
+            return 0
+        return 1 if meaning == own else -1
+
+    @property
+    def score_classes(self) -> tuple[str, ...]:
+        return ()
+
+    @property
     def events(self) -> int:
         return int(self.values.sum())
 
@@ -152,6 +228,7 @@ class Numeric(Outcome):
     kind = "numeric"
     loss = "squared_error"
     metric_name = "R²"
+    metric_range = (-np.inf, 1)
 
     def weighted_metric(self, scores: Floats, weights: Floats) -> Floats:
         return metrics.r_squared(self.values, scores, weights)

@@ -23,6 +23,7 @@ ID_NAMES = (
     "patient_id", "bcr_patient_barcode", "case_submitter_id", "cases.submitter_id", "submitter_id", "patient",
     "case_id", "subject_id", "participant_id", "id",
 )  # fmt: skip
+SITE_NAMES = ("tissue_source_site", "hospital", "institution", "center", "centre", "site", "site_id")
 MAX_LEVELS = 20
 
 Exclusions = dict[str, list[str]]  # a reason, and the patients that it removed
@@ -46,7 +47,7 @@ def read_rows(source: Any, id_names: Sequence[str] = ()) -> PatientRows:
     column = table.find(*id_names, *ID_NAMES)
     if column is None:
         if id_names:
-            raise no_column(id_names[0], [table])
+            raise no_column(id_names[-1], [table])
         raise DataError(f"{table.name}: which column of {examples(table.cells.columns)} is the patient? Give --id COL")
     ids = table.text(column).map(patient_id)
     nobody = ids == ""
@@ -97,9 +98,12 @@ class PatientTable:
         spelling = {each: usual[category_key(each)] for each in counts}
         return self._one_each(name, [(source, text.map(spelling)) for source, text in parts]).astype(object)
 
+    def is_categorical(self, name: str) -> bool:
+        return name_key(name) in map(name_key, self.categorical)
+
     def variable(self, name: str) -> pd.Series:
         """A column as floats if it is mostly numbers and not declared categorical, or else as categories."""
-        if name_key(name) in map(name_key, self.categorical):
+        if self.is_categorical(name):
             return self.categories(name)
         cells = [each for source, header in self._holders(name) for each in source.table.stated(header)]
         numeric = {each for each in set(cells) if number(each, ".") is not None or number(each, ",") is not None}
@@ -108,10 +112,11 @@ class PatientTable:
         return self.categories(name)
 
     def sites(self, name: str | None = None) -> pd.Series | None:
-        """Each patient's site from the column `name`, else from TCGA barcodes, else from a column "site"."""
+        """Each patient's site from the column `name`, else from TCGA barcodes, else from a column of a usual name."""
         if name is None and any(map(tcga_site, self.patients)):
             return pd.Series(map(tcga_site, self.patients), self.patients, dtype=object)
-        return self.categories(name or "site") if name or self.has("site") else None
+        name = name or next(filter(self.has, SITE_NAMES), None)
+        return self.categories(name) if name else None
 
     def slides(self) -> dict[str, str]:
         """The patient of each slide in the column `slide_id`, if there is one."""

@@ -35,7 +35,7 @@ def rotated_blocks(outcome: Outcome, *, folds: int = 4, repeats: int, seed: int)
     """
     _require_enough(outcome, folds)
     rng = np.random.default_rng(seed)
-    return [split for _ in range(repeats) for split in _rotate(_deal(outcome, folds, rng))]
+    return [split for _ in range(repeats) for split in _rotate(deal(outcome, folds, rng))]
 
 
 def by_site(outcome: Outcome, sites: pd.Series | None, *, folds: int = 4, repeats: int, seed: int) -> list[Split]:
@@ -95,7 +95,8 @@ def _require_enough(outcome: Outcome, folds: int) -> None:
             raise DataError(f'"{outcome.name}": {folds} folds need at least {folds} {group}, and there are {count}')
 
 
-def _deal(outcome: Outcome, folds: int, rng: np.random.Generator) -> Ints:
+def deal(outcome: Outcome, folds: int, rng: np.random.Generator) -> Ints:
+    """Give each patient a fold, so that the folds are alike in outcome."""
     stratum, key = outcome.strata()
     order = np.lexsort((rng.random(len(outcome)), key))
     fold, sizes = np.zeros(len(outcome), np.int64), np.zeros(folds)
@@ -125,7 +126,7 @@ def _roles(outcome: Outcome, listed: PatientRows, column: str) -> Split:
 
 
 def _with_validation(outcome: Outcome, split: Split, rng: np.random.Generator) -> Split:
-    chosen = _deal(outcome.take(split.train), 4, rng) == 0
+    chosen = deal(outcome.take(split.train), 4, rng) == 0
     return Split(split.train[~chosen], split.train[chosen], split.test)
 
 

@@ -1,0 +1,1 @@
+"""compare-clinical: from scores and a clinical table to tables, figures and a report."""

@@ -1,0 +1,162 @@
+"""The patients of a comparison, with their outcome, scores and variables, and an account of those left out."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from featcache_stats.api import CompareOptions, OutcomeOptions
+from featcache_stats.cells import name_key
+from featcache_stats.coding import read_outcomes
+from featcache_stats.comparison.notes import Notes
+from featcache_stats.comparison.orientation import Score, orient
+from featcache_stats.comparison.reference import Reference
+from featcache_stats.errors import DataError, UsageError, examples, suggestion
+from featcache_stats.models.terms import is_numeric
+from featcache_stats.outcomes import Outcome
+from featcache_stats.patients import MAX_LEVELS, PatientTable, merged, read_patients
+from featcache_stats.scores import Scores, read_named_scores
+
+FEWEST_PATIENTS = 10
+FEWEST_IN_GROUP = 2  # events, or members of each class
+MAX_CATEGORIES = 100  # of a covariate that is declared categorical
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """`variables`, `strata` and `sites` have a row for each of the outcome's patients. The last score is under test."""
+
+    outcome: Outcome
+    scores: tuple[Score, ...]
+    sets: tuple[tuple[str, ...], ...]  # of covariates; the first is empty
+    variables: pd.DataFrame
+    strata: pd.Series | None
+    sites: pd.Series | None
+
+    @property
+    def score(self) -> Score:
+        return self.scores[-1]
+
+    def complete(self, names: Sequence[str]) -> Outcome:
+        """The patients who have all these variables."""
+        return self.outcome.take(self.variables[list(names)].notna().all(axis=1).to_numpy())
+
+    def score_named(self, name: str) -> Score | None:
+        return next((each for each in self.scores[:-1] if name_key(each.name) == name_key(name)), None)
+
+
+def set_label(names: Sequence[str]) -> str:
+    return "+".join(names) or "none"
+
+
+def assemble(options: CompareOptions, reference: Reference | None, notes: Notes) -> Cohort:
+    table = read_patients(options)
+    given = read_named_scores(options.scores, table, options.id)
+    outcome = _scored(read_outcomes(table, _outcome_options(options, given, reference))[0], table, given[-1])
+    if reference:
+        outcome = reference.new_patients(outcome, given[-1])
+    for name in options.strata:
+        stated = table.categories(name)[outcome.patients].notna()
+        outcome = outcome.without(table.lacking(name, outcome.patients[~stated]))
+    _require_enough(outcome, "with an outcome and a score")
+
+    sets = _covariate_sets(options.covariates or (reference.covariates if reference else ()), table, given)
+    names = list({name_key(name): name for each in sets for name in each}.values())
+    analysed = table.only(outcome.patients, "")
+    variables = pd.DataFrame({name: _variable(name, analysed, given, outcome) for name in names}, outcome.patients)
+    scores = [orient(each, outcome, options, notes, under_test=each is given[-1]) for each in given]
+    cohort = Cohort(
+        outcome, tuple(scores), sets, variables, _strata(analysed, options.strata), _sites(analysed, options.site)
+    )
+    for each in sets:
+        _require_enough(cohort.complete(each), f"with {set_label(each)}")
+    return cohort
+
+
+def _outcome_options(options: CompareOptions, given: Sequence[Scores], reference: Reference | None) -> OutcomeOptions:
+    if options.has_outcome:
+        return options
+    supplied = [given[-1].outcome, reference.outcome if reference else None, *(each.outcome for each in given)]
+    return next((each for each in supplied if each), options)
+
+
+def _scored(outcome: Outcome, table: PatientTable, scores: Scores) -> Outcome:
+    scored = scores.values(outcome).index
+    if outcome.patients.intersection(scored).empty:
+        raise DataError(
+            f"no patient has both an outcome and a score: {scores.name} has {examples(scored, 3) or 'none'}, and the "
+            f"table has {examples(outcome.patients, 3)}; check the ids, --id and --where"
+        )
+    listed = [*table.patients, *(each for patients in table.excluded.values() for each in patients)]
+    strangers = {"a score but no row in the table": list(scored.difference(listed))}
+    return replace(outcome, excluded=merged(strangers, outcome.excluded)).only(scored, "no score")
+
+
+def _require_enough(outcome: Outcome, which: str) -> None:
+    needs = {"patients": (len(outcome), FEWEST_PATIENTS)}
+    needs |= {group: (count, FEWEST_IN_GROUP) for group, count in outcome.counts().items()}
+    for group, (count, fewest) in needs.items():
+        if count < fewest:
+            raise DataError(f"a comparison needs at least {fewest} {group} {which}, and there are {count}")
+
+
+def _covariate_sets(typed: Sequence[str], table: PatientTable, given: Sequence[Scores]) -> tuple[tuple[str, ...], ...]:
+    score_keys = {name_key(each.name) for each in given}
+    spelling: dict[str, str] = {}
+    sets: dict[frozenset[str], tuple[str, ...]] = {frozenset(): ()}
+    for text in typed:
+        pieces, names = ([] if text.strip() == "none" else text.split("+")), []
+        while pieces:  # the longest known name first, since a column may be called "CD8+ cells"
+            heads = ["+".join(pieces[:length]).strip() for length in range(len(pieces), 0, -1)]
+            name = next((each for each in heads if name_key(each) in score_keys or table.has(each)), heads[-1])
+            if not name or (re.search("[,*]", name) and not table.has(name)):
+                raise UsageError(f'--covariates "{text}": join the names of columns with +, as in age+idh')
+            names.append(spelling.setdefault(name_key(name), name))
+            pieces = pieces[name.count("+") + 1 :]
+        sets.setdefault(frozenset(names), tuple(dict.fromkeys(names)))
+    return tuple(sets.values())
+
+
+def _variable(name: str, table: PatientTable, given: Sequence[Scores], outcome: Outcome) -> pd.Series:
+    key, tested, own = name_key(name), given[-1], outcome.options
+    score = next((each for each in given[:-1] if name_key(each.name) == key), None)
+    if score is not None:
+        if table.has(name) and name_key(score.column) != key:
+            raise UsageError(
+                f'"{name}" is both a column and a score; rename the score, as in --scores {name}_score=...'
+            )
+        return score.single().reindex(outcome.patients)
+    if key == name_key(tested.name) and (not table.has(name) or key == name_key(tested.column)):
+        raise UsageError(f'"{name}" is the score under test (the last --scores), so it cannot be a covariate too')
+    if key in {name_key(each) for each in (own.time, own.event, own.follow_up, own.target, *own.label) if each}:
+        raise UsageError(f'"{name}" is part of the outcome, so it cannot be a covariate too')
+    if not table.has(name) and (hint := suggestion(name, [each.name for each in given[:-1]])):
+        raise DataError(f'--covariates: there is no column or score "{name}"{hint}')
+    values = table.variable(name)
+    limit = MAX_CATEGORIES if table.is_categorical(name) else MAX_LEVELS
+    if not is_numeric(values) and values.nunique() > limit:
+        raise DataError(
+            f"{table.describe(name)} holds {values.nunique()} different texts ({examples(values.dropna().unique(), 3)}); "
+            f"write numbers without words, or merge the categories to {MAX_LEVELS} ({MAX_CATEGORIES} with --categorical)"
+        )
+    return values
+
+
+def _strata(table: PatientTable, names: Sequence[str]) -> pd.Series | None:
+    if not names:
+        return None
+    return _few(pd.concat(map(table.categories, names), axis=1).agg(" / ".join, axis=1), "--strata")
+
+
+def _sites(table: PatientTable, name: str | None) -> pd.Series | None:
+    sites = table.sites(name)
+    if sites is None or sites.nunique() < 2:
+        return None
+    return _few(sites.fillna("not stated"), "--site") if name else sites.fillna("not stated")
+
+
+def _few(groups: pd.Series, flag: str) -> pd.Series:
+    if 2 * groups.nunique() > len(groups):
+        raise DataError(f"{flag} makes {groups.nunique():,} groups of {len(groups):,} patients; name a coarser column")
+    return groups

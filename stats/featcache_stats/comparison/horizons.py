@@ -1,0 +1,119 @@
+"""The moments at which predictions of an event are judged, and who counts at each."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from featcache_stats.api import CompareOptions, TimeUnit
+from featcache_stats.arrays import Flags, Floats
+from featcache_stats.comparison.notes import Notes
+from featcache_stats.errors import UsageError
+from featcache_stats.outcomes import Binary, Outcome, Survival
+
+DAYS: dict[TimeUnit, float] = {"days": 1, "weeks": 7, "months": 365.25 / 12, "years": 365.25}
+USUAL_YEARS = (1, 3, 5)
+FEWEST_EACH_SIDE = 10  # events before a default horizon, and patients followed beyond it
+MAX_HORIZONS = 10
+
+_UNIT_NAMES: dict[TimeUnit, str] = {
+    "days": r"(?<![a-z])days?(?![a-z])|^(os|dss|dfi|pfi)\.time$",  # the second is TCGA-CDR's
+    "weeks": r"(?<![a-z])weeks?(?![a-z])",
+    "months": r"(?<![a-z])months?(?![a-z])",
+    "years": r"(?<![a-z])(years?|yrs?)(?![a-z])",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Moment:
+    """Who has had the event by `time`. `weights` are 0 for those lost before it, and make up for them in the others."""
+
+    label: str
+    time: float
+    happened: Flags
+    weights: Floats
+
+
+@dataclass(frozen=True)
+class Clock:
+    """The time column's unit, if known, and the horizons in that unit by their labels."""
+
+    unit: TimeUnit | None
+    horizons: dict[str, float]
+
+    @property
+    def times(self) -> Floats:
+        return np.array(list(self.horizons.values()), float)
+
+    def moments(self, outcome: Outcome) -> list[Moment]:
+        if isinstance(outcome, Binary):
+            return [Moment("", 0, outcome.values == 1, np.ones(len(outcome)))]
+        if not isinstance(outcome, Survival):
+            return []
+        moments = []
+        for label, time in self.horizons.items():
+            happened = outcome.event & (outcome.time <= time)
+            known = happened | (outcome.time > time)
+            followed = np.where(
+                happened, still_followed(outcome, outcome.time, before=True), still_followed(outcome, np.array(time))
+            )
+            moments.append(Moment(f" at {label}", time, happened, known / np.where(known, followed, 1)))
+        return moments
+
+
+def still_followed(outcome: Survival, times: Floats, *, before: bool = False) -> Floats:
+    """The Kaplan-Meier chance of being uncensored at `times`, or just `before`. Events precede censoring in a tie."""
+    lost_at, lost = np.unique(outcome.time[~outcome.event], return_counts=True)
+    later = len(outcome) - np.searchsorted(np.sort(outcome.time), lost_at, side="right")
+    curve = np.r_[1, np.cumprod(later / (later + lost))]
+    return curve[np.searchsorted(lost_at, times, side="left" if before else "right")]
+
+
+def read_clock(options: CompareOptions, outcome: Outcome, notes: Notes) -> Clock:
+    if not isinstance(outcome, Survival):
+        if options.horizon or options.time_unit:
+            raise UsageError("--horizon and --time-unit go with a survival outcome")
+        return Clock(None, {})
+    if len(options.horizon) > MAX_HORIZONS:
+        raise UsageError(f"give at most {MAX_HORIZONS} horizons")
+    column = str(outcome.options.time)
+    unit = options.time_unit or next(
+        (each for each, name in _UNIT_NAMES.items() if re.search(name, column.lower())), None
+    )
+    horizons = dict(sorted((_horizon(each, unit, column) for each in options.horizon), key=lambda pair: pair[1]))
+    first, last = outcome.time[outcome.event].min(), outcome.time.max()
+    for label, time in list(horizons.items()):
+        if not first <= time < last:
+            fault, limit = ("before the first event", first) if time < first else ("past the last follow-up", last)
+            notes.add(
+                f"The horizon of {label} is {fault} ({_horizon(f'{limit:g}', unit, column)[0]}), so it is left out."
+            )
+            del horizons[label]
+    return Clock(unit, horizons or dict(_usual(outcome, unit, column)))
+
+
+def _usual(outcome: Survival, unit: TimeUnit | None, column: str) -> Sequence[tuple[str, float]]:
+    """Those of 1, 3 and 5 years that the follow-up supports, or else about the median time of the events."""
+    event_times = outcome.time[outcome.event]
+    supported = [
+        (label, time)
+        for label, time in (_horizon(f"{years}y", unit, column) for years in (USUAL_YEARS if unit else ()))
+        if min((event_times <= time).sum(), (outcome.time > time).sum()) >= FEWEST_EACH_SIDE
+    ]
+    median = float(f"{np.median(event_times):.2g}")
+    usable = median > 0 and event_times.min() <= median < outcome.time.max()
+    return supported or ([_horizon(f"{median:g}", unit, column)] if usable else [])
+
+
+def _horizon(typed: str, unit: TimeUnit | None, column: str) -> tuple[str, float]:
+    parsed = re.fullmatch(r"(\d*\.?\d+(?:e[+-]\d+)?) *([a-z]*)", typed.strip().lower())
+    own = next((each for each in DAYS if each.startswith(parsed[2])), None) if parsed and parsed[2] else unit
+    if not parsed or (parsed[2] and own is None):
+        raise UsageError(f'--horizon "{typed}": write a positive number, or one with a unit such as 36m or 5y')
+    value = float(parsed[1])
+    if own is None:
+        return f'{value:g} (in the unit of "{column}")', value
+    if unit is None:
+        raise UsageError(f'--horizon {typed}: say with --time-unit what the unit of "{column}" is')
+    return f"{value:g} {own.removesuffix('s') if value == 1 else own}", round(value * DAYS[own] / DAYS[unit], 9)

@@ -1,0 +1,114 @@
+"""What a comparison keeps for a later, external cohort: its cut-offs, its fitted models and traces of its patients."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import TypeAdapter, ValidationError
+
+from featcache_stats.api import OutcomeOptions, TimeUnit
+from featcache_stats.cells import name_key, tcga_patient
+from featcache_stats.comparison.predictions import Model
+from featcache_stats.errors import DataError
+from featcache_stats.models.terms import Term, is_numeric
+from featcache_stats.outcomes import Outcome
+from featcache_stats.scores import Scores
+
+RECORD = "comparison.json"
+SCORE = ""  # stands for the score under test among the names of variables, since its own name differs by cohort
+SAME_PEOPLE = 0.95  # the share of shared ids whose outcomes must agree
+OTHER_UNITS = 5  # standard deviations between two cohorts' means
+
+
+@dataclass(frozen=True)
+class Spread:
+    mean: float
+    deviation: float
+    tertiles: tuple[float, float]
+
+    @classmethod
+    def of(cls, values: pd.Series) -> "Spread":
+        low, high = values.quantile([1 / 3, 2 / 3])
+        return cls(float(values.mean()), float(values.std(ddof=0)), (low, high))
+
+
+@dataclass(frozen=True)
+class Reference:
+    format_version: Literal[1]
+    files: tuple[str, ...]  # that the comparison wrote, relative to its folder
+    outcome: OutcomeOptions
+    predicts: str
+    classes: tuple[str, ...]
+    time_unit: TimeUnit | None
+    threshold: float | None
+    spreads: dict[str, Spread]  # of numeric variables, by `name_key`
+    models: dict[str, tuple[Model, Model]]  # without and with the score, by the covariate set's label
+    patients: dict[str, str]  # a digest of each id, and one of the id with its outcome
+
+    @classmethod
+    def read(cls, folder: Path) -> "Reference":
+        try:
+            return TypeAdapter(cls).validate_json((folder / RECORD).read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            raise DataError(f"{folder}: there is no {RECORD}; give the --out folder of a compare-clinical") from None
+        except ValidationError:
+            raise DataError(f"{folder / RECORD} is not the record of a comparison that this version can read") from None
+
+    def to_json(self) -> bytes:
+        return TypeAdapter(Reference).dump_json(self, indent=1)
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        return tuple(self.models)
+
+    def new_patients(self, outcome: Outcome, scores: Scores) -> Outcome:
+        """Leave out the reference's own patients. Equal ids alone prove nothing: two hospitals each have a patient 17."""
+        if not outcome.is_like(self.predicts, self.classes):
+            raise DataError(f"the reference is about {self.predicts}, and this comparison about {outcome.description}")
+        agrees = {
+            patient: self.patients[of_id] == of_outcome
+            for patient, (of_id, of_outcome) in zip(outcome.patients, digests(outcome).items(), strict=True)
+            if of_id in self.patients
+        }
+        same_people = sum(agrees.values()) >= SAME_PEOPLE * len(agrees)
+        seen = {patient for patient in agrees if same_people or tcga_patient(patient)}
+        if scores.outcome is None:  # a run of the external cohort has trained only itself
+            seen |= scores.cross_validated
+        new = outcome.only(outcome.patients.difference(list(seen)), "in the development cohort")
+        if not len(new):
+            raise DataError("--reference: all these patients are in the development cohort, so none is external")
+        return new
+
+    def models_of(self, variables: pd.DataFrame) -> tuple[Model, Model] | None:
+        """The models of exactly these variables, under the names that they have here."""
+        names = {name_key(name): name for name in variables.columns}
+        for without, with_score in self.models.values():
+            if {name_key(term.name) for term in without.terms} == set(names):
+                terms = tuple(replace(term, name=names[name_key(term.name)]) for term in without.terms)
+                for term in terms:
+                    self._check_coding(term, variables[term.name])
+                return replace(without, terms=terms), replace(with_score, terms=terms)
+        return None
+
+    def is_shifted(self, name: str, values: pd.Series) -> bool:
+        spread = self.spreads.get(name_key(name))
+        return bool(spread and 0 < OTHER_UNITS * spread.deviation < abs(values.mean() - spread.mean))
+
+    def _check_coding(self, term: Term, values: pd.Series) -> None:
+        if not term.levels and not is_numeric(values):
+            raise DataError(f'"{term.name}" holds numbers in the reference and categories here; code it alike in both')
+        if not term.levels and self.is_shifted(term.name, values):
+            raise DataError(
+                f'"{term.name}" averages {np.mean(values):.4g} here and {self.spreads[name_key(term.name)].mean:.4g} '
+                "in the reference; give it in the same unit"
+            )
+
+
+def digests(outcome: Outcome) -> dict[str, str]:
+    def digest(text: str) -> str:
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    return {digest(patient): digest(f"{patient}\n{observed}") for patient, observed in outcome.observed().to_numpy()}

@@ -1,0 +1,143 @@
+"""Reading scores, from a run, from any tool's table or from a clinical column, with what is known of their origin."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from featcache_stats.api import OutcomeOptions
+from featcache_stats.cells import folded, name_key
+from featcache_stats.errors import DataError, UsageError, suggestion
+from featcache_stats.options import parse
+from featcache_stats.outcomes import Outcome
+from featcache_stats.patients import PatientTable, read_rows
+
+PREDICTIONS = "predictions.csv"
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    name: str
+    table: PatientTable
+    column: str = "score"
+    external: frozenset[str] = frozenset()  # patients whom the score's model is known never to have seen
+    cross_validated: frozenset[str] = frozenset()  # patients who are known to have helped to train it
+    predicts: str | None = None  # the `description` of the outcome that it was trained on
+    threshold: float | None = None  # the share of positives in training
+    outcome: OutcomeOptions | None = None  # of a run
+    observed: pd.Series | None = None  # of a run: the first of each patient's outcome values
+
+    def values(self, outcome: Outcome) -> pd.DataFrame:
+        """The scores of all patients who have them: one column, or one for each class if `outcome` needs that."""
+        if not outcome.score_classes:
+            return self.single().to_frame()
+        names = [f"{self.column}_{each}" for each in outcome.score_classes]
+        if lacking := [name for name in names if not self.table.has(name)]:
+            raise DataError(
+                f'{self.name}: "{outcome.name}" has {len(names)} classes, so the scores need a column of probabilities '
+                f'for each, such as "{lacking[0]}"; or set one class against the rest with --positive'
+            )
+        frame = pd.DataFrame({name: self.table.numbers(name) for name in names}).dropna()
+        if not ((frame >= 0) & (frame <= 1)).all(axis=None):
+            raise DataError(f"{self.table.describe(names[0])} and its kin must hold probabilities, from 0 to 1")
+        return frame
+
+    def single(self) -> pd.Series:
+        if (self.predicts or "").startswith("multiclass:"):
+            raise DataError(
+                f"{self.name} has a probability for each class ({self.predicts}); to use one of them, "
+                "give its table as --table and the class's column as --scores"
+            )
+        return self.table.numbers(self.column).dropna()
+
+
+def read_scores(source: Any, id_names: Sequence[str] = ()) -> Scores:
+    """Read a run's folder, a table with a `score` for each patient, or a Series indexed by patient."""
+    if isinstance(source, pd.Series):
+        source = source.rename("score").rename_axis("patient_id").reset_index()
+    if not isinstance(source, str | Path):
+        return _from_table("score", source, id_names)
+    path = Path(source).expanduser().absolute()
+    folder = path.parent if path.name == PREDICTIONS else path
+    if (folder / "settings.json").is_file() and (folder / PREDICTIONS).is_file():
+        return _from_run(folder)
+    if path.is_dir() and not (path / PREDICTIONS).is_file():
+        runs = sorted(each.parent for each in path.glob(f"*/{PREDICTIONS}"))
+        advice = f"name one of the runs in it, such as {runs[0]}" if runs else "give the folder of a finished fit-mil"
+        raise DataError(f"{source}: this folder has no {PREDICTIONS}; {advice}")
+    return _from_table(folder.stem, path / PREDICTIONS if path.is_dir() else source, id_names)
+
+
+def read_named_scores(given: Iterable[Any], clinical: PatientTable, id_names: Sequence[str]) -> list[Scores]:
+    """Read each of `--scores`: `SCORES`, `NAME=SCORES`, or from Python a dict of them by name."""
+    found = []
+    for name, source in _named(given, clinical):
+        scores = _from_text(source, clinical, id_names) if isinstance(source, str) else read_scores(source, id_names)
+        found.append(replace(scores, name=name or scores.name))
+    keys = [name_key(each.name) for each in found]
+    if twice := [each.name for each in found if keys.count(name_key(each.name)) > 1]:
+        raise UsageError(f'two scores are named "{twice[0]}"; name them, as in --scores first=RUN --scores second=RUN2')
+    return found
+
+
+def _named(given: Iterable[Any], clinical: PatientTable) -> Iterator[tuple[str | None, Any]]:
+    for each in given:
+        if isinstance(each, Mapping):
+            yield from each.items()
+        elif isinstance(each, str) and "=" in each and not Path(each).exists() and not clinical.has(each):
+            name, _, source = each.partition("=")
+            yield name.strip(), source.strip()
+        else:
+            yield None, each
+
+
+def _from_text(text: str, clinical: PatientTable, id_names: Sequence[str]) -> Scores:
+    path = Path(text).expanduser()
+    if clinical.has(text) and not (path.is_file() or (path / PREDICTIONS).is_file()):
+        return Scores(text, clinical, text)
+    if not text or not path.exists():
+        headers = [header for source in clinical.sources for header in source.table.cells.columns]
+        raise DataError(f'--scores: "{text}" is no file, run or column of the table{suggestion(text, headers)}')
+    return read_scores(text, id_names)
+
+
+def _from_table(name: str, source: Any, id_names: Sequence[str]) -> Scores:
+    table = PatientTable((read_rows(source, ("patient_id", *id_names)),), {})
+    origin = table.categories("origin").dropna().map(folded) if table.has("origin") else pd.Series(dtype=object)
+    predicts = table.categories("predicts").dropna().unique() if table.has("predicts") else []
+    if len(predicts) > 1:
+        raise DataError(f"{table.describe('predicts')} shows scores of several outcomes; keep one in each file")
+    threshold = table.numbers("threshold").mean() if len(predicts) and table.has("threshold") else np.nan
+    return Scores(
+        name,
+        table,
+        external=frozenset(origin.index[origin == "external"]),
+        cross_validated=frozenset(origin.index[origin == "cross-validated"]),
+        predicts=next(iter(predicts), None),
+        threshold=None if np.isnan(threshold) else float(threshold),
+    )
+
+
+def _from_run(folder: Path) -> Scores:
+    scores = _from_table(folder.name, folder / PREDICTIONS, ())
+    try:
+        settings = json.loads((folder / "settings.json").read_text(encoding="utf-8"))
+        outcome, predicts = parse(OutcomeOptions, settings["outcome"]), str(settings["predicts"])
+    except (ValueError, KeyError, TypeError, UsageError):
+        raise DataError(f"{folder / 'settings.json'}: these are not a run's settings; run fit-mil again") from None
+    observed = None
+    if (folder / "outcomes.csv").is_file():
+        texts = PatientTable((read_rows(folder / "outcomes.csv"),), {}).categories("observed")
+        observed = texts.str.split().str[0].astype(float)
+    return replace(
+        scores,
+        cross_validated=frozenset(scores.table.patients),
+        predicts=predicts,
+        threshold=float(observed.mean()) if observed is not None and outcome.positive else None,
+        outcome=outcome,
+        observed=observed,
+    )
