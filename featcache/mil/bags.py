@@ -3,7 +3,7 @@
 import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import IO, Any, Self
 
@@ -103,6 +103,17 @@ class FileBags(StoredBags):
             for first, last in pairwise(edges):
                 self._read(pick.bags[first], vectors[first:last], values[first:last])
             yield torch.from_numpy(values).to(self.device).float()
+
+
+class SomeBags(Bags):
+    """Those of a larger cohort's bags that are at `places`."""
+
+    def __init__(self, bags: Bags, places: Sequence[int]) -> None:
+        self._bags, self._places = bags, np.asarray(places)
+        super().__init__(bags.sizes[self._places].tolist(), bags.width, bags.device)
+
+    def features(self, picks: Iterable[Pick]) -> Iterator[Tensor]:
+        return self._bags.features(replace(pick, bags=self._places[pick.bags]) for pick in picks)
 
 
 def averaged(bags: Bags) -> Bags:

@@ -15,7 +15,7 @@ from featcache.mil.batches import batch_patches, in_turn
 from featcache.mil.heads.base import Head
 from featcache.mil.heads.registry import HEADS
 from featcache.mil.losses import OBJECTIVES, Objective
-from featcache.mil.presets import schedules_for
+from featcache.mil.presets import schedule_for
 from featcache.mil.schedule import Schedule
 from featcache.mil.streams import side_by_side
 from featcache.mil.training import Curve, outputs_for, train
@@ -69,7 +69,8 @@ def groups(task: Task, bags: Bags, splits: Mapping[int, Split]) -> list[dict[int
     return [{number: splits[number] for number in part.tolist()} for part in parts]
 
 
-def _whole_bag_outputs(head: Head, bags: Bags, patients: Indices) -> Tensor:
+def whole_bag_outputs(head: Head, bags: Bags, patients: Indices) -> Tensor:
+    """Apply each model to every patch of its (g, n) patients."""
     by_size = np.argsort(bags.sizes[patients], axis=1, kind="stable")  # for less padding
     outputs = outputs_for(head, bags, in_turn(bags, np.take_along_axis(patients, by_size, 1), None))
     return outputs.take_along_dim(torch.from_numpy(by_size.argsort(1)).to(outputs.device).unsqueeze(-1), 1)
@@ -106,7 +107,7 @@ def fit_group(
         ]
         if not better:
             continue
-        outputs = [_whole_bag_outputs(head, bags, each) for each in (validation, test)]
+        outputs = [whole_bag_outputs(head, bags, each) for each in (validation, test)]
         head.shift, head.scale = task.objective.rescaling(
             torch.tensor(patients, device=bags.device), outputs[0], balanced=schedule.balanced
         )
@@ -127,12 +128,21 @@ def fit_group(
     return [best[number] for number in splits]
 
 
-def fit_splits(task: Task, bags: Bags, splits: Mapping[int, Split]) -> Iterator[Model]:
+def fit_splits(
+    task: Task, bags: Bags, splits: Mapping[int, Split], on_step: Callable[[], None] = lambda: None
+) -> Iterator[Model]:
     """Yield the model of each split as it is finished."""
     if task.needs_only_means:
         bags = averaged(bags)
-    work = groups(task, bags, splits)
-    for models in side_by_side(lambda group, heed: fit_group(task, bags, group, heed), work, bags.device):
+
+    def work(group: Mapping[int, Split], heed: Callable[[], None]) -> list[Model]:
+        def step() -> None:
+            heed()
+            on_step()
+
+        return fit_group(task, bags, group, step)
+
+    for models in side_by_side(work, groups(task, bags, splits), bags.device):
         yield from models
 
 
@@ -156,9 +166,9 @@ def cross_validate(
     seed: int = 0,
     **settings: Any,
 ) -> Floats:
-    """Return the pooled out-of-sample scores that `fit-mil` would give for these (patches, features) bags.
+    """Train as `fit-mil` does on these (patches, features) bags, and return the pooled out-of-sample scores.
 
     `settings` are fields of `Schedule`, in place of the head's defaults.
     """
-    task = Task(HEADS[head], OBJECTIVES[outcome.loss](outcome), schedules_for(head, settings=settings), seed)
+    task = Task(HEADS[head], OBJECTIVES[outcome.loss](outcome), [schedule_for(head, settings)], seed)
     return pooled(fit_splits(task, MemoryBags.of(arrays), dict(enumerate(splits, 1))), splits, len(outcome))

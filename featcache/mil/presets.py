@@ -1,16 +1,118 @@
-"""The defaults of each head, and the papers' recipes."""
+"""The defaults of each head and the papers' recipes, as rows of data, and the schedules that a call comes to."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from itertools import product
+from math import prod
+from typing import TYPE_CHECKING, Any
 
+from featcache.mil.options import ScheduleOptions
 from featcache.mil.schedule import Schedule
+from featcache_stats.errors import UsageError, examples, suggestion
+from featcache_stats.options import parse
+
+if TYPE_CHECKING:
+    from featcache.mil.api import FitOptions
+
+MAX_CANDIDATES = 256
+
+Grid = Mapping[str, Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Preset:
+    """Values for the options left unset, for fields of `Schedule`, and for each split to choose among."""
+
+    options: Mapping[str, Any] = field(default_factory=dict)
+    schedule: Mapping[str, Any] = field(default_factory=dict)
+    search: Grid = field(default_factory=dict)
+
+
+DEFAULT_OPTIONS = {"head": "mean", "folds": 4, "repeats": 8}
 
 HEAD_DEFAULTS: dict[str, dict[str, Any]] = {
     "mean": {"patches": None, "validation_patches": None},
     "linear": {"patches": None, "validation_patches": None},
 }
 
+PRESETS = {
+    None: Preset(),
+    "jiang": Preset(
+        schedule={
+            "batch_size": 8, "patches": 8, "validation_patches": 100, "cosine": True, "augment": True,
+            "epoch_steps": 320, "epochs": 10, "patience": 3, "dropout": 0.0, "weight_decay": 0.0,
+        },
+        search={"learning_rate": (1e-4, 1e-3), "l1": (0.01, 0.001)},
+    ),
+    "chiu": Preset(
+        options={"head": "transmil", "folds": 5, "repeats": 1, "min_focus": 50.0, "min_coverage": 0.2},
+        schedule={
+            "batch_size": 1, "patches": None, "validation_patches": None, "optimiser": "lookahead",
+            "learning_rate": 2e-4, "balanced": False, "epochs": 40, "patience": 8, "weight_decay": 0.0,
+        },
+        search={"dropout": (0.0, 0.25)},
+    ),
+}  # fmt: skip
 
-def schedules_for(head: str, *, settings: Mapping[str, Any]) -> list[Schedule]:
-    return [replace(Schedule(**HEAD_DEFAULTS.get(head, {})), **settings)]
+END_TO_END = {
+    "batch_size": 8, "patches": 8, "validation_patches": 32, "learning_rate": 1e-4, "cosine": True,
+    "epoch_steps": 20, "epochs": 20, "patience": 4,
+}  # fmt: skip
+
+
+def _unset(options: "FitOptions") -> dict[str, Any]:
+    values = DEFAULT_OPTIONS | dict(PRESETS[options.preset].options)
+    if options.split_file is not None:
+        del values["folds"], values["repeats"]
+    return {name: value for name, value in values.items() if getattr(options, name) is None}
+
+
+def completed(options: "FitOptions") -> "FitOptions":
+    """Fill in the options that were left to the preset or to the defaults."""
+    return replace(options, **_unset(options), with_pixels=options.with_pixels or options.finetune is not None)
+
+
+def _typed_grid(search: Sequence[str]) -> dict[str, list[Any]]:
+    names, grid = [each.name for each in fields(ScheduleOptions)], {}
+    for each in search:
+        typed, _, values = each.partition("=")
+        name = typed.strip().strip("-").replace("-", "_")
+        if name not in names or not values or name in grid:
+            hint = "" if name in names else suggestion(name, names)
+            raise UsageError(f'--search "{each}": write NAME=A,B once for any of {examples(names, len(names))}{hint}')
+        grid[name] = [getattr(parse(ScheduleOptions, {name: value.strip()}), name) for value in values.split(",")]
+    if prod(map(len, grid.values())) > MAX_CANDIDATES:
+        raise UsageError(f"--search may have at most {MAX_CANDIDATES} combinations; give fewer values")
+    return grid
+
+
+def schedule_for(head: str, settings: Mapping[str, Any]) -> Schedule:
+    """Return a head's default schedule, with some of its fields changed. 0 patches mean all of them."""
+    schedule = Schedule(**HEAD_DEFAULTS.get(head, {}) | dict(settings))
+    return schedule if schedule.patches else replace(schedule, patches=None, validation_patches=None)
+
+
+def schedules_of(options: "FitOptions") -> list[Schedule]:
+    """Return the schedules among which each split chooses. The user's options come first, then the preset's."""
+    preset, end_to_end = PRESETS[options.preset], options.finetune == "end-to-end"
+    given = {each.name: getattr(options, each.name) for each in fields(ScheduleOptions)}
+    given = {name: value for name, value in given.items() if value is not None}
+    grid: Grid = _typed_grid(options.search)
+    if both := given.keys() & grid.keys():
+        raise UsageError(f"{min(both)} is both set and searched; leave out one of the two")
+
+    # Tuning an encoder is too slow for a search that nobody asked for, so it takes the paper's own values.
+    settings = {**preset.schedule, **{name: values[0] for name, values in preset.search.items()}}
+    if not grid and not end_to_end:
+        grid = {name: values for name, values in preset.search.items() if name not in given}
+    if end_to_end:
+        settings |= END_TO_END | {"augment": not options.freeze}
+        settings |= {"encoder_rate": options.encoder_rate} if options.encoder_rate else {}
+    if options.augment != "auto":
+        settings["augment"] = options.augment == "on"
+    if options.finetune and not end_to_end:
+        settings["augment"] = False  # the head gets features that the tuned encoder made once
+
+    head = options.head or _unset(options)["head"]
+    candidates = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
+    return [schedule_for(head, settings | given | candidate) for candidate in candidates]

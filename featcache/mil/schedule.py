@@ -11,7 +11,7 @@ class Schedule:
     hidden: int = 128
     epochs: int = 100  # at most
     epoch_steps: int | None = None  # steps between validations; None is one pass over the training patients
-    patience: int | None = 10  # epochs without a better validation loss before training stops
+    patience: int = 10  # epochs without a better validation loss before training stops
     batch_size: int = 32  # patients a step
     patches: int | None = 256  # of each patient, in a step
     validation_patches: int | None = 512
@@ -22,5 +22,10 @@ class Schedule:
     weight_decay: float = 0.0
     l1: float = 0.0
     dropout: float = 0.0
+    standardise: bool = True  # the features, by the training patients
     balanced: bool = True
     augment: bool = False
+
+    def steps(self, patients: int) -> int:
+        """Return the steps in an epoch, for that many training patients."""
+        return self.epoch_steps or -(-patients // self.batch_size)

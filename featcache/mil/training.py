@@ -11,9 +11,11 @@ from torch import Tensor, nn
 from featcache.mil.bags import Bags, Indices
 from featcache.mil.batches import Batch, fetch, in_turn, sample, shuffled
 from featcache.mil.heads.base import Dice, Head, Shape
-from featcache.mil.losses import Objective
+from featcache.mil.losses import Loss, Objective
 from featcache.mil.optimiser import Optimiser
 from featcache.mil.schedule import Schedule
+
+SHARPNESS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,18 @@ def _standardise(head: Head, bags: Bags, train: Indices, schedule: Schedule) -> 
     head.project.factor.copy_(torch.where(spread > 1e-4 * centre.abs(), 1 / spread, 0).mT)  # 0 for a constant
 
 
+def _calibrate(head: Head, bags: Bags, loss: Loss, checks: Iterable[Batch], validation: Indices) -> Tensor:
+    """Give each model the sharpness at which its validation loss is least, and return that loss.
+
+    The plain loss rises as soon as a model grows overconfident, often long before it ranks patients at its best.
+    """
+    head.sharpness.fill_(1)
+    outputs, patients = outputs_for(head, bags, checks), torch.tensor(validation, device=bags.device)
+    least, which = torch.stack([loss(factor * outputs, patients) for factor in SHARPNESS]).min(0)
+    head.sharpness.copy_(outputs.new_tensor(SHARPNESS)[which].view(-1, 1, 1))
+    return least
+
+
 class _Best:
     """Each model's weights at its best epoch so far. An encoder belongs to the only model of its group."""
 
@@ -88,10 +102,11 @@ def train(
     head = kind(Shape(bags.width, schedule.hidden, objective.outputs), Dice(seeds)).to(bags.device)
     head.dropout = schedule.dropout
     modules = nn.ModuleList([head] if bags.encoder is None else [head, bags.encoder]).eval()
-    _standardise(head, bags, patients, schedule)
+    if schedule.standardise:
+        _standardise(head, bags, patients, schedule)
 
     rngs = [np.random.default_rng(seed) for seed in seeds]
-    steps = schedule.epoch_steps or -(-patients.shape[1] // schedule.batch_size)
+    steps = schedule.steps(patients.shape[1])
     batches = (
         sample(bags, each, schedule.patches, rngs, augment=schedule.augment)
         for each in shuffled(patients, schedule.batch_size, rngs)
@@ -111,7 +126,7 @@ def train(
             total += losses.detach()
             on_step()
         modules.eval()
-        checked = loss(outputs_for(head, bags, checks), torch.tensor(validation, device=bags.device))
+        checked = _calibrate(head, bags, loss, checks, validation)
         improved = [False] * len(seeds)
         for model, (train_loss, validation_loss) in enumerate(torch.stack([total / steps, checked], 1).tolist()):
             if model in running:

@@ -72,10 +72,10 @@ class Head(nn.Module, ABC):
     """A group of models of one kind. A new kind sets `project` and `decide`, and defines `pool`."""
 
     averages: ClassVar[bool] = False  # it sees a bag only through its mean
-    ordered: ClassVar[bool] = False  # its output depends on the order of the patches
 
     project: Projection
     decide: nn.Module
+    sharpness: Tensor  # (g, 1, 1): a factor on the outputs, which calibrates them on the validation patients
     shift: Tensor  # (g, 1, c), like `scale`: they take each model's outputs to the scale that all models share
     scale: Tensor
 
@@ -83,6 +83,7 @@ class Head(nn.Module, ABC):
         super().__init__()
         self.dice = dice
         self.dropout = 0.0
+        self.register_buffer("sharpness", torch.ones(len(dice), 1, 1))
         self.register_buffer("shift", torch.zeros(len(dice), 1, shape.outputs))
         self.register_buffer("scale", torch.ones(len(dice), 1, shape.outputs))
 
@@ -96,7 +97,9 @@ class Head(nn.Module, ABC):
     def forward(self, features: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """Return the (g, b, c) outputs and the (g, b, k) attention, which sums to 1 over a bag."""
         pooled, attention = self.pool(features, mask)
-        if self.training and self.dropout:
+        if not self.training:
+            return self.decide(pooled) * self.sharpness, attention
+        if self.dropout:
             kept = self.dice.uniform(*pooled.shape[1:]).to(pooled.device) >= self.dropout
             pooled = pooled * kept / (1 - self.dropout)
         return self.decide(pooled), attention

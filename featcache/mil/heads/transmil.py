@@ -79,8 +79,6 @@ class _PositionEncoding(nn.Module):
 class TransMilHead(Head):
     """Time and memory are linear in the bag: the first layer has a bounded number of keys, and the last one query."""
 
-    ordered = True
-
     def __init__(self, shape: Shape, dice: Dice) -> None:
         super().__init__(shape, dice)
         self.project = Projection(dice, shape.width, shape.hidden)

@@ -1,0 +1,121 @@
+"""fit-mil: train the splits that each run still lacks, and pool them once all are there."""
+
+import logging
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import torch
+
+from featcache.cache.recipe import digest
+from featcache.encoders.devices import choose_devices
+from featcache.mil.api import FitOptions, FitResult, RunSummary
+from featcache.mil.bags import Bags, SomeBags
+from featcache.mil.estimate import Estimate
+from featcache.mil.fitting import Model, Task, fit_group, fit_splits, groups
+from featcache.mil.folder import METRICS
+from featcache.mil.heads.registry import HEADS
+from featcache.mil.loading import cached_bags
+from featcache.mil.losses import OBJECTIVES
+from featcache.mil.models import read_model, write_model
+from featcache.mil.outputs import write_results
+from featcache.mil.plan import Fit, Plan, plan_fit
+from featcache.progress import progress_bar
+from featcache_stats.errors import DataError, counted
+from featcache_stats.splits import Split
+
+log = logging.getLogger(__name__)
+
+
+def fit(options: FitOptions) -> FitResult:
+    plan, device = plan_fit(options), choose_devices(options.device)[0]
+    for each in plan.fits:
+        each.folder.check(each.settings, overwrite=options.overwrite)
+    wanted = [each for each in plan.fits if options.overwrite or not each.folder.finished]
+    if not wanted and options.split is None:
+        raise DataError(f"{options.out} already holds this run, finished; train it again with --overwrite")
+
+    ids = sorted({patient.id for each in wanted for patient in each.patients})
+    with ExitStack() as stack:
+        loaded = None
+        if wanted and not options.finetune:
+            reading = cached_bags(
+                plan.feature_set, [plan.cohort.patients[each] for each in ids], device, memory=options.memory,
+                scratch=Path(options.out), only_means=_task(plan, wanted[0]).needs_only_means, views=plan.views,
+            )  # fmt: skip
+            loaded = stack.enter_context(reading)
+        places = {patient: place for place, patient in enumerate(ids)}
+        for each in wanted:
+            _train(plan, each, loaded and SomeBags(loaded, [places[patient.id] for patient in each.patients]), device)
+    return FitResult(tuple(_summary(plan, each) for each in plan.fits))
+
+
+def _task(plan: Plan, fit: Fit) -> Task:
+    return Task(HEADS[plan.head], OBJECTIVES[fit.outcome.loss](fit.outcome), plan.schedules, plan.options.seed)
+
+
+def _missing(fit: Fit) -> dict[int, Split]:
+    return {number: split for number, split in enumerate(fit.splits, 1) if not fit.folder.model_path(number).exists()}
+
+
+def _train(plan: Plan, fit: Fit, bags: Bags | None, device: torch.device) -> None:
+    """Train this job's share of the missing splits. Without `bags`, each split makes its own by fine-tuning."""
+    fit.folder.begin(fit.settings)
+    (job, jobs), missing, identity = plan.options.share_of_splits(), _missing(fit), digest(fit.settings)
+    splits = {number: split for number, split in missing.items() if (number - 1) % jobs == job - 1}
+    done = len(fit.splits) - len(missing)
+    log.info(
+        "Training %s on %s for %s: %s%s", plan.head, counted(len(fit.patients), "patient"), fit.outcome.description,
+        counted(len(splits), "split"), f" ({done} of {len(fit.splits)} are done)" if done else "",
+    )  # fmt: skip
+    models = _tuned_models(plan, fit, splits, device) if bags is None else _models(_task(plan, fit), bags, splits)
+    with closing(models), progress_bar("Training", total=len(splits), unit="split") as bar:
+        for model in models:
+            write_model(fit.folder.model_path(model.number), model, identity)
+            bar.update()
+    if not _missing(fit):
+        numbers = range(1, len(fit.splits) + 1)
+        write_results(plan, fit, [read_model(fit.folder.model_path(number), identity) for number in numbers])
+
+
+def _estimate(what: str, task: Task, splits: Sequence[Split]) -> Estimate:
+    """Expect one pass through the training loop for each schedule and each of `splits`."""
+    passes = [(each, each.steps(len(split.train))) for each in task.schedules for split in splits]
+    return Estimate(
+        what,
+        fewest_steps=sum(steps * min(each.epochs, each.patience + 1) for each, steps in passes),
+        most_steps=sum(steps * each.epochs for each, steps in passes),
+    )
+
+
+def _models(task: Task, bags: Bags, splits: Mapping[int, Split]) -> Generator[Model, None, None]:
+    estimate = _estimate("Training", task, [splits[min(group)] for group in groups(task, bags, splits)])
+    yield from fit_splits(task, bags, splits, estimate.step)
+
+
+def _tuned_models(
+    plan: Plan, fit: Fit, splits: Mapping[int, Split], device: torch.device
+) -> Generator[Model, None, None]:
+    from featcache.mil.finetune.tuner import Tuner
+
+    task, tuner = _task(plan, fit), Tuner(plan.options, plan.feature_set, fit.patients, device)
+    tuner.announce(task, splits)
+    for number, split in splits.items():
+        yield from fit_group(task, tuner.bags(task, number, split, lambda: None), {number: split})
+
+
+def _summary(plan: Plan, fit: Fit) -> RunSummary:
+    return RunSummary(
+        folder=fit.folder.path,
+        predicts=fit.outcome.description,
+        head=plan.head,
+        patients=len(fit.patients),
+        slides=sum(len(patient.slides) for patient in fit.patients),
+        patches=sum(patient.patches for patient in fit.patients),
+        splits=len(fit.splits),
+        finished_splits=len(fit.splits) - len(_missing(fit)),
+        metrics=fit.folder.read_json(METRICS)["pooled"] if fit.folder.finished else {},
+        excluded_patients=fit.outcome.excluded,
+        excluded_slides=plan.cohort.excluded_slides,
+        removed_patches=fit.removed_patches,
+    )

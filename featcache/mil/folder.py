@@ -1,0 +1,94 @@
+"""A run's folder: its files, whether it is finished, and whether a fit may write to it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from featcache.cache.recipe import differences
+from featcache_stats.errors import DataError, examples
+from featcache_stats.files import replacing
+
+FORMAT_VERSION = 1
+
+SETTINGS = "settings.json"  # written first
+METRICS = "metrics.json"  # written last
+PREDICTIONS = "predictions.csv"
+OUTCOMES = "outcomes.csv"
+SPLITS = "splits.csv"
+SLIDES = "slides.csv"
+CURVES = "curves.csv"
+MODELS = "models"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def started(self) -> bool:
+        return (self.path / SETTINGS).is_file()
+
+    @property
+    def finished(self) -> bool:
+        return self.started and (self.path / METRICS).is_file()
+
+    def model_path(self, number: int) -> Path:
+        return self.path / MODELS / f"split-{number:02}.safetensors"
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads((self.path / name).read_bytes()))
+        except (ValueError, TypeError):
+            raise DataError(f"{self.path / name} is damaged, or is not featcache's; use another folder") from None
+
+    def write_json(self, name: str, content: Mapping[str, Any]) -> None:
+        with replacing(self.path / name) as partial:
+            partial.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+    def settings(self) -> dict[str, Any]:
+        """Read the settings, refusing a folder that holds no run or one in another format."""
+        if not self.started:
+            inner = sorted(each.parent for each in self.path.glob(f"*/{SETTINGS}"))
+            advice = f"name one of {examples(inner)}" if inner else "give a folder written by featcache fit-mil"
+            raise DataError(f"{self.path} is not a run; {advice}")
+        settings = self.read_json(SETTINGS)
+        if not {"format_version", "predicts"} <= settings.keys():
+            raise DataError(f"{self.path / SETTINGS} is not featcache's; use another folder")
+        if (version := settings["format_version"]) != FORMAT_VERSION:
+            raise DataError(f"{self.path} has format version {version}, not {FORMAT_VERSION}; upgrade featcache")
+        return settings
+
+    def changes(self, settings: Mapping[str, Any]) -> list[str]:
+        """Say how a fit with these settings differs from the one that was started here."""
+        stored = self.settings()
+        data = [f"other {name}" for name, value in settings["data"].items() if stored["data"].get(name) != value]
+        options = differences(stored["options"], settings["options"])
+        return [*options, *data] or differences(stored, settings)
+
+    def check(self, settings: Mapping[str, Any], *, overwrite: bool) -> None:
+        """Refuse a fit that would cost the user anything that they have not given up."""
+        if self.path.exists() and not self.path.is_dir():
+            raise DataError(f"{self.path} is a file; --out names a folder")
+        if not self.started:
+            if taken := [each.name for each in self._results() if each.exists()]:
+                raise DataError(f"{self.path} is not a run, but has its own {examples(taken)}; choose another --out")
+        elif (changes := self.changes(settings)) and not overwrite:
+            raise DataError(
+                f"{self.path} holds {'a finished' if self.finished else 'an unfinished'} run with other settings or "
+                f"data ({examples(changes)}); choose another --out, or replace it with --overwrite"
+            )
+
+    def begin(self, settings: Mapping[str, Any]) -> None:
+        """Make this the folder of a checked fit. Only an unfinished run with the same settings is kept."""
+        if self.started and not self.finished and not self.changes(settings):
+            return
+        if self.started:
+            for each in self._results():
+                each.unlink(missing_ok=True)
+        self.write_json(SETTINGS, settings)
+
+    def _results(self) -> list[Path]:
+        named = [self.path / name for name in (METRICS, PREDICTIONS, OUTCOMES, SPLITS, SLIDES, CURVES)]
+        return [*named, *(self.path / MODELS).glob("split-[0-9]*[0-9].safetensors")]

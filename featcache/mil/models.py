@@ -1,0 +1,55 @@
+"""A split's model as a safetensors file, which is also the checkpoint that an interrupted run resumes from."""
+
+import json
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from featcache.mil.fitting import Model
+from featcache.mil.training import Curve
+from featcache_stats.errors import DataError
+from featcache_stats.files import replacing
+
+
+def write_model(path: Path, model: Model, fit: str) -> None:
+    """`fit` is the digest of the run's settings."""
+    tensors = {
+        **{f"head.{name}": value for name, value in model.weights.items()},
+        **{f"encoder.{name}": value for name, value in model.encoder_weights.items()},
+        "scores.validation": torch.tensor(model.validation_scores),
+        "scores.test": torch.tensor(model.test_scores),
+        "curve.train": torch.tensor(model.curve.train),
+        "curve.validation": torch.tensor(model.curve.validation),
+    }
+    about = json.dumps({"fit": fit, "split": model.number, "candidate": model.candidate})
+    with replacing(path) as partial:
+        partial.write_bytes(save({name: value.contiguous() for name, value in tensors.items()}, {"featcache": about}))
+
+
+def read_model(path: Path, fit: str, *, with_encoder: bool = False) -> Model:
+    """Read a model, refusing one that another fit wrote."""
+    advice = "copy the whole run again, or fit it again with --overwrite"
+    try:
+        with safe_open(path, "pt") as file:
+
+            def part(name: str) -> dict[str, Tensor]:
+                keys = (key.partition(".") for key in file.keys())  # noqa: SIM118
+                return {rest: file.get_tensor(f"{name}.{rest}") for first, _, rest in keys if first == name}
+
+            about, scores, curve = json.loads((file.metadata() or {})["featcache"]), part("scores"), part("curve")
+            if about["fit"] != fit:
+                raise DataError(f"{path} was not trained with this run's settings; {advice}")
+            return Model(
+                about["split"],
+                part("head"),
+                part("encoder") if with_encoder else {},
+                about["candidate"],
+                Curve(curve["train"].tolist(), curve["validation"].tolist()),
+                scores["validation"].numpy(),
+                scores["test"].numpy(),
+            )
+    except (SafetensorError, FileNotFoundError, KeyError, ValueError):
+        raise DataError(f"{path} is missing or damaged; {advice}") from None

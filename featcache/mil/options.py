@@ -1,0 +1,82 @@
+"""The groups of options that fit-mil, predict and heatmap are made of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from featcache_stats.options import Options, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlideOptions(Options):
+    include_slides: Sequence[str] = option(
+        "Add TCGA's frozen or normal slides, or all; or take only the slides whose ids match a pattern such as '*-HE'.",
+        (),
+        metavar="KIND|PATTERN",
+    )
+    exclude_slides: Sequence[str] = option(
+        "Leave out a slide by its id, by a pattern, or by its kind: diagnostic, frozen or normal.",
+        (),
+        metavar="KIND|PATTERN",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MachineOptions(Options):
+    device: str = option("auto, cpu, cuda, cuda:N or mps.", "auto")
+    memory: float = option("Features past this many GB are streamed from a scratch file.", 4.0, metavar="GB", gt=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelectionOptions(Options):
+    min_focus: float | None = option("Keep the patches whose focus is above this (Chiu: 50).", None, metavar="X", ge=0)
+    min_coverage: float | None = option(
+        "Keep the patches whose cell coverage is above this (Chiu: 0.2).", None, metavar="X", ge=0, lt=1
+    )
+    min_tissue: float | None = option(
+        "Keep the patches whose share of tissue is above this.", None, metavar="X", ge=0, lt=1
+    )
+    min_selector: float | None = option(
+        "Keep the patches whose selector score is above this.", None, metavar="X", ge=0, lt=1
+    )
+    max_pen: float | None = option(
+        "Keep the patches whose share of pen is at most this.", None, metavar="X", ge=0, le=1
+    )
+    drop_edge: float | None = option(
+        "Drop this share of each slide's patches, those nearest the tissue's edge (Chiu: 0.15).",
+        None,
+        metavar="X",
+        ge=0,
+        lt=1,
+    )
+    with_pixels: bool = option("Keep only the patches whose pixels are cached, as --finetune does.", False)
+    spatial_order: bool = option("Give transmil the patches row by row, rather than shuffled.", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScheduleOptions(Options):
+    """Each is None where the preset or the head is to decide."""
+
+    epochs: int | None = option("The most epochs that a split trains for.", None, metavar="N", ge=1)
+    patience: int | None = option("Stop after this many epochs without a better validation.", None, metavar="N", ge=1)
+    batch_size: int | None = option("Patients in a step.", None, metavar="N", ge=1)
+    patches: int | None = option("Patches of each patient in a step; 0 is all.", None, metavar="N", ge=0)
+    hidden: int | None = option("Hidden units; a multiple of 4.", None, metavar="N", ge=4, le=4096, multiple_of=4)
+    learning_rate: float | None = option("The head's learning rate.", None, metavar="RATE", gt=0)
+    weight_decay: float | None = option("Decoupled weight decay of the head.", None, metavar="X", ge=0)
+    l1: float | None = option("An L1 penalty on the head's weights.", None, metavar="X", ge=0)
+    dropout: float | None = option("Dropout before the head's last layer.", None, metavar="P", ge=0, lt=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitOptions(Options):
+    repeats: int | None = option("Times that each patient is tested.  [default: 8]", None, metavar="N", ge=1, le=1000)
+    folds: int | None = option(
+        "Folds in a repeat: one tests, one validates, the rest train.  [default: 4]", None, metavar="N", ge=3, le=100
+    )
+    split_by_site: bool = option("Keep each site's patients on one side of every split.", False)
+    site: str | None = option("The column of sites, if not TCGA's; implies --split-by-site.", None, metavar="COL")
+    split_file: Any = option(
+        "Your own splits: a table of patients with a fold, or with a role and a split.", None, metavar="FILE", path=True
+    )
+    seed: int = option("Decides the splits and the training.", 0, ge=0)
