@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from featcache.patches.mosaic import Mosaic, choose_zoom
+from featcache.patches.mosaic import Mosaic, Zoom, choose_zoom
 from featcache.patches.quality import measure
 from featcache.slides.reader import Pixels, Reader
 from featcache_stats.errors import SlideError
@@ -27,6 +27,7 @@ class Cut:
     patch_size: int
     icc: bool
     batch_size: int
+    device: str | None = None  # the GPU that decodes, if any
 
 
 @dataclass(frozen=True)
@@ -34,21 +35,21 @@ class Batch:
     rows: NDArray[np.intp]  # of the slide's grid; those over a corrupt tile are left out
     pixels: Pixels  # (n, patch_size, patch_size, 3)
     quality: dict[str, NDArray[np.float32]]
-    unreadable: int
 
 
 class Cutter:
     """Cuts patches on the CPU."""
 
-    mosaic = Mosaic
-
     def __init__(self, reader: Reader, cut: Cut) -> None:
         self._cut = cut
-        self._mosaic = self.mosaic(reader, choose_zoom(reader.levels, cut.footprint / cut.patch_size))
+        self._mosaic = self._open(reader, choose_zoom(reader.levels, cut.footprint / cut.patch_size))
         self._side = round(cut.footprint / self._mosaic.downsample)
         if self._side > _MAX_SIDE:
             raise SlideError("it has no level near the scale asked for; choose a smaller --mpp or --patch-size")
         self._to_srgb = _srgb_transform(reader.icc_profile) if cut.icc and reader.icc_profile else None
+
+    def _open(self, reader: Reader, zoom: Zoom) -> Mosaic:
+        return Mosaic(reader, zoom)
 
     def batches(self, rows: NDArray[np.intp], coords: NDArray[np.int32]) -> Iterator[Batch]:
         """Cut the patches at `coords`, which run from the top down."""
@@ -59,7 +60,7 @@ class Cutter:
             crops = list(self._mosaic.read(boxes[part]))
             readable = np.array([crop is not None for crop in crops])
             pixels, quality = self._finish([crop for crop in crops if crop is not None])
-            yield Batch(rows[part][readable], self._in_srgb(pixels), quality, int((~readable).sum()))
+            yield Batch(rows[part][readable], self._in_srgb(pixels), quality)
 
     def _finish(self, crops: list[Any]) -> tuple[Pixels, dict[str, NDArray[np.float32]]]:
         size = self._cut.patch_size

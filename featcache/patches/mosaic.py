@@ -49,7 +49,7 @@ class Mosaic:
         first_row = min(top for _, top, _, _ in boxes) // self._tile_height
         self._tiles = {position: tile for position, tile in self._tiles.items() if position[0] >= first_row}
         if new := sorted({position for positions in needed for position in positions} - self._tiles.keys()):
-            self._tiles.update(zip(new, self._reader.read_tiles(self._zoom.level, new, self._zoom.shrink), strict=True))
+            self._tiles.update(zip(new, self._decode(new), strict=True))
         return (self._assemble(box, positions) for box, positions in zip(boxes, needed, strict=True))
 
     def _positions(self, box: Box) -> list[Position]:
@@ -77,6 +77,9 @@ class Mosaic:
             )
             pixels[y0 - top : y1 - top, x0 - left : x1 - left] = tile[y0 - y : y1 - y, x0 - x : x1 - x]
         return pixels
+
+    def _decode(self, positions: list[Position]) -> list[Any]:
+        return self._reader.read_tiles(self._zoom.level, positions, self._zoom.shrink)
 
     def _canvas(self, height: int, width: int) -> Any:
         return white(height, width)

@@ -54,7 +54,7 @@ def _regions(node: Any, label: str) -> Iterator[Region]:
 def rasterise(
     regions: Iterable[Region], shape: tuple[int, int], scale: float | tuple[float, float], origin: tuple[int, int]
 ) -> NDArray[np.bool_]:
-    """Draw regions on a mask with `scale` level-0 pixels (in x and y) to its one, for a slide with bounds at `origin`."""
+    """Draw regions on a mask whose pixels span `scale` level-0 pixels, for a slide whose bounds start at `origin`."""
     mask = np.zeros(shape, np.uint8)
     for region in regions:
         rings = [

@@ -5,7 +5,7 @@ the raw-tile reader and each tile is checked before cuCIM sees it.
 """
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,13 @@ import numpy as np
 from cucim.clara import CuImage
 from tifffile import COMPRESSION
 
-from featcache.slides.reader import Position, ReaderError, UnsupportedError, shrunk, white
+from featcache.slides.errors import ReaderError, UnsupportedError
+from featcache.slides.reader import Position, shrunk, white
 from featcache.slides.tiff import TiffReader
 
 _CODECS = (COMPRESSION.JPEG, COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.APERIO_JP2000_RGB)
+# From level-0 corners, a tile's size and cuCIM's number for the level, to tiles.
+_Decode = Callable[[list[list[int]], list[int], int], list[Any]]
 
 
 class CucimReader(TiffReader):
@@ -38,26 +41,49 @@ class CucimReader(TiffReader):
         self._numbers = [sizes.index((level.width, level.height)) for level in self.levels]
 
     def read_tiles(self, level: int, positions: Sequence[Position], shrink: int) -> list[Any]:
-        stored = dict(zip(positions, self.stored(level, positions), strict=True))
-        sound = [position for position, planes in stored.items() if all(planes) and self.is_intact(level, planes)]
-        tiles = dict(zip(sound, self._decode_sound(level, sound, shrink), strict=True)) if sound else {}
-        blank = self._blank(self.levels[level].tile_height // shrink, self.levels[level].tile_width // shrink)
-        return [tiles.get(position) if all(stored[position]) else blank for position in positions]
+        def decode(corners: list[list[int]], size: list[int], number: int) -> list[Any]:
+            return [shrunk(np.array(self._image.read_region(corner, size, number)), shrink) for corner in corners]
 
-    def _request(self, level: int, positions: Sequence[Position]) -> tuple[list[list[int]], list[int], int]:
-        """Give the level-0 corners, the size and the level by which cuCIM knows these tiles."""
+        return self._checked(level, positions, shrink, decode)
+
+    def read_tensors(self, level: int, positions: Sequence[Position], shrink: int, device: str) -> list[Any]:
+        """Do as `read_tiles` does, but decode in one batch on `device` and leave the tiles there as torch tensors."""
+        import torch
+
+        def decode(corners: list[list[int]], size: list[int], number: int) -> list[Any]:
+            # Only a batch goes through nvJPEG, and its memory lives only as long as its iterator.
+            padded = corners * 2 if len(corners) == 1 else corners
+            batches = self._image.read_region(
+                padded, size, number, num_workers=1, batch_size=len(padded), device=device
+            )
+            batch = next(batches)
+            tiles = torch.as_tensor(np.asarray(batch) if device == "cpu" else batch, device=device)
+            averaged = torch.nn.functional.avg_pool2d(tiles.permute(0, 3, 1, 2).float(), shrink)
+            result = averaged.round_().byte().permute(0, 2, 3, 1)
+            if result.is_cuda:
+                torch.cuda.synchronize(result.device)
+            return list(result[: len(corners)])
+
+        if not self.is_jpeg:
+            raise UnsupportedError
+        tiles = self._checked(level, positions, shrink, decode)
+        return [None if tile is None else torch.as_tensor(tile, device=device) for tile in tiles]
+
+    def _checked(self, level: int, positions: Sequence[Position], shrink: int, decode: _Decode) -> list[Any]:
         shape, number = self.levels[level], self._numbers[level]
-        downsample = self._image.resolutions["level_downsamples"][number]
-        # cuCIM truncates, so aim at the middle of a level pixel.
-        corners = (np.array(positions)[:, ::-1] * (shape.tile_width, shape.tile_height) + 0.5) * downsample
-        return corners.astype(int).tolist(), [shape.tile_width, shape.tile_height], number
-
-    def _decode_sound(self, level: int, positions: Sequence[Position], shrink: int) -> Sequence[Any]:
-        corners, size, number = self._request(level, positions)
-        return [shrunk(np.array(self._image.read_region(corner, size, number)), shrink) for corner in corners]
-
-    def _blank(self, height: int, width: int) -> Any:
-        return white(height, width)
+        size = [shape.tile_width, shape.tile_height]
+        tiles: dict[Position, Any] = {}
+        sound = []
+        for position, planes in zip(positions, self.stored(level, positions), strict=True):
+            if not all(planes):
+                tiles[position] = white(shape.tile_height // shrink, shape.tile_width // shrink)
+            elif self.is_intact(level, planes):
+                sound.append(position)
+        if sound:
+            # cuCIM truncates level-0 positions, so aim at the middle of a level pixel.
+            corners = (np.array(sound)[:, ::-1] * size + 0.5) * self._image.resolutions["level_downsamples"][number]
+            tiles.update(zip(sound, decode(corners.astype(int).tolist(), size, number), strict=True))
+        return [tiles.get(position) for position in positions]
 
     def close(self) -> None:
         self._image.close()

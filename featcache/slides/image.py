@@ -9,7 +9,8 @@ import simplejpeg
 from PIL import Image, UnidentifiedImageError
 from tifffile import PLANARCONFIG, TiffFile
 
-from featcache.slides.reader import Level, Pixels, Position, Reader, UnsupportedError, on_white, shrunk
+from featcache.slides.errors import UnsupportedError
+from featcache.slides.reader import Level, Pixels, Position, Reader, on_white, shrunk
 from featcache.slides.tiff_layout import NOT_COLOUR, find_pyramid
 from featcache.slides.tile_codecs import DAMAGE
 from featcache_stats.errors import SlideError

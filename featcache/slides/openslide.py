@@ -7,18 +7,8 @@ from typing import Any
 import numpy as np
 from openslide import OpenSlide, OpenSlideError, OpenSlideUnsupportedFormatError
 
-from featcache.slides.reader import (
-    Level,
-    Pixels,
-    Position,
-    Reader,
-    ReaderError,
-    UnsupportedError,
-    check_size,
-    on_white,
-    shrunk,
-    stated_bounds,
-)
+from featcache.slides.errors import ReaderError, UnsupportedError
+from featcache.slides.reader import Level, Pixels, Position, Reader, check_size, on_white, shrunk, stated_bounds
 from featcache.slides.tiff import TiffReader
 
 _BLOCK = 512  # stands in for tiles that are slivers, as Hamamatsu's are, or that have no fixed grid

@@ -19,14 +19,6 @@ Pixels = NDArray[np.uint8]  # (..., height, width, 3), RGB
 Position = tuple[int, int]  # a tile's row and column
 
 
-class ReaderError(SlideError):
-    """This reader failed on the file, but another may not."""
-
-
-class UnsupportedError(ReaderError):
-    """The file is not in a format that this reader knows."""
-
-
 @dataclass(frozen=True)
 class Level:
     width: int

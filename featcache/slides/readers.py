@@ -15,10 +15,9 @@ READERS = {
     "openslide": "OpenSlideReader",
     "image": "ImageReader",
     "cucim": "CucimReader",
-    "cucim_gpu": "CucimGpuReader",
 }
 AUTOMATIC = ("tiff", "openslide", "image")  # fastest first; a slide gets the first that can read it
 
 
-def open_slide(path: Path, reader: str, *arguments: str) -> Reader:
-    return getattr(import_module(f"featcache.slides.{reader}"), READERS[reader])(path, *arguments)
+def open_slide(path: Path, reader: str) -> Reader:
+    return getattr(import_module(f"featcache.slides.{reader}"), READERS[reader])(path)

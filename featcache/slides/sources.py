@@ -10,7 +10,9 @@ from pathlib import Path
 from featcache.slides.scale import PLAUSIBLE_MPP, is_plausible
 from featcache_stats.errors import DataError
 
-SLIDE_SUFFIXES = frozenset([".svs", ".tif", ".tiff", ".btf", ".ndpi", ".mrxs", ".scn", ".bif", ".svslide", ".vms", ".vmu", ".czi", ".avs", ".dcm"])
+SLIDE_SUFFIXES = frozenset(
+    (".svs", ".tif", ".tiff", ".btf", ".ndpi", ".mrxs", ".scn", ".bif", ".svslide", ".vms", ".vmu", ".czi", ".dcm")
+)
 IMAGE_SUFFIXES = frozenset((".png", ".jpg", ".jpeg"))
 MANIFEST_SUFFIXES = frozenset((".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods"))
 

@@ -9,17 +9,8 @@ import numpy as np
 from openslide import OpenSlide
 from tifffile import PLANARCONFIG, TiffFile, TiffFileError
 
-from featcache.slides.reader import (
-    MAX_TILE_SIDE,
-    Level,
-    Pixels,
-    Position,
-    Reader,
-    UnsupportedError,
-    check_size,
-    stated_bounds,
-    white,
-)
+from featcache.slides.errors import UnsupportedError
+from featcache.slides.reader import MAX_TILE_SIDE, Level, Pixels, Position, Reader, check_size, stated_bounds, white
 from featcache.slides.tiff_layout import Pages, find_pyramid
 from featcache.slides.tile_codecs import DAMAGE, JPEG_2000, check_jpeg_2000, is_colour_jpeg, tile_decoder
 from featcache_stats.errors import SlideError

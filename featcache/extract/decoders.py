@@ -1,0 +1,144 @@
+"""Child processes that do all decoding, so that a crash costs one slide and no decoder waits on another's GIL.
+
+They are plain subprocesses: multiprocessing would import the user's script again, and cannot start inside a daemon.
+"""
+
+import atexit
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from featcache.slides.errors import ReaderError
+
+_SERVE = "from featcache.extract.tasks import serve; serve()"
+_SOCKET_BYTES = 4 * 2**20
+
+# Starting a decoder takes longer than a small slide does, so idle ones wait for this process's next extraction.
+_idle: defaultdict[int, list["Decoder"]] = defaultdict(list)  # by process id, since a fork must not share them
+
+
+class Decoder:
+    def __init__(self) -> None:
+        self._socket, theirs = socket.socketpair()
+        self._answers = self._socket.makefile("rb")
+        self._noise = tempfile.TemporaryFile()  # noqa: SIM115
+        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
+        with theirs:
+            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _SERVE],
+                stdin=theirs,
+                stdout=self._noise,  # libraries print about drivers and odd tags
+                stderr=self._noise,
+                env=os.environ | threads | {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))},
+                start_new_session=True,  # Ctrl-C is for the parent, and a decoder ends when its socket closes
+            )
+
+    def run(self, task: str, arguments: tuple[Any, ...], take: Callable[[Any], None]) -> None:
+        """Run the generator `task` of featcache.extract.tasks, and hand each thing that it yields to `take`."""
+        with suppress(OSError):  # a dead decoder shows itself when its answer is read
+            self._socket.sendall(pickle.dumps((task, arguments)))
+        error = None
+        while (answer := self._receive()) is not None:
+            if isinstance(answer, Exception):
+                error = answer
+            else:
+                try:
+                    take(answer)
+                except BaseException:
+                    self.close()  # it is in the middle of its task
+                    raise
+        if error:
+            raise error
+
+    def _receive(self) -> Any:
+        try:
+            return pickle.load(self._answers)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            status = self.process.wait()
+            self._noise.seek(0)
+            last_words = self._noise.read().decode(errors="replace").strip().rpartition("\n")[2]
+            self.close()
+            raise ReaderError(
+                f"the decoder crashed ({signal.strsignal(-status) if status < 0 else last_words})"
+            ) from None
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        for each in (self._answers, self._socket, self._noise):
+            each.close()
+
+
+class Decoders:
+    """A queue of tasks for `count` decoders, which start as they are needed."""
+
+    def __init__(self, count: int, *, reusable: bool = True) -> None:
+        self.count, self._reusable = count, reusable
+        self._threads = ThreadPoolExecutor(count, "decoder")
+        self._lock = threading.Lock()
+        self._free: list[Decoder] = []
+        self._busy: set[Decoder] = set()
+        self._closed = False
+
+    def submit(self, task: str, *arguments: Any, take: Callable[[Any], None]) -> Future[None]:
+        return self._threads.submit(self._run, task, arguments, take)
+
+    def call(self, task: str, *arguments: Any) -> Any:
+        """Run a task that yields one thing, and wait for that."""
+        answers: list[Any] = []
+        self.submit(task, *arguments, take=answers.append).result()
+        return answers[0]
+
+    def _run(self, task: str, arguments: tuple[Any, ...], take: Callable[[Any], None]) -> None:
+        with self._lock:
+            if self._closed:
+                raise CancelledError
+            decoder = _live(self._free) or _live(_idle[os.getpid()]) or Decoder()
+            self._busy.add(decoder)
+        try:
+            decoder.run(task, arguments, take)
+        finally:
+            with self._lock:
+                self._busy.remove(decoder)
+                self._free.append(decoder)
+
+    def close(self) -> None:
+        """Abandon all tasks at once."""
+        with self._lock:
+            self._closed = True
+            for decoder in self._busy:
+                decoder.process.kill()
+        self._threads.shutdown(cancel_futures=True)
+        while decoder := _live(self._free):
+            if self._reusable:
+                with suppress(ReaderError):
+                    decoder.run("close_slide", (), lambda _: None)
+                    _idle[os.getpid()].append(decoder)
+            else:
+                decoder.close()
+
+
+def _live(decoders: list[Decoder]) -> Decoder | None:
+    """Take a decoder that is still running from a list that other threads may share."""
+    with suppress(IndexError):
+        while (decoder := decoders.pop()).process.poll() is not None:
+            decoder.close()
+        return decoder
+    return None
+
+
+@atexit.register
+def _close_idle() -> None:
+    while decoder := _live(_idle[os.getpid()]):
+        decoder.close()
