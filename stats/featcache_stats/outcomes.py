@@ -89,6 +89,10 @@ class Outcome(ABC):
     def counts(self) -> dict[str, int]:
         """The size of each group that every fold needs a member of, by the group's name in the plural."""
 
+    def groups(self) -> dict[str, Flags]:
+        """The groups that a table of the cohort describes apart."""
+        return {}
+
     @property
     def events(self) -> int | None:
         """The number of events or positives, where the outcome has them."""
@@ -137,6 +141,9 @@ class Survival(Outcome):
     def counts(self) -> dict[str, int]:
         return {"events": self.events}
 
+    def groups(self) -> dict[str, Flags]:
+        return {"Event": self.event, "Censored": ~self.event}
+
 
 @dataclass(frozen=True, eq=False)
 class Classes(Outcome):
@@ -166,6 +173,9 @@ class Classes(Outcome):
         return {
             f'patients of class "{name}"': int((self.values == index).sum()) for index, name in enumerate(self.classes)
         }
+
+    def groups(self) -> dict[str, Flags]:
+        return {f"{self.name} = {name}": self.values == index for index, name in enumerate(self.classes)}
 
     def shares(self) -> Floats:
         return np.bincount(self.values, minlength=len(self.classes)) / len(self)

@@ -11,7 +11,7 @@ from featcache_stats.cells import name_key
 from featcache_stats.coding import read_outcomes
 from featcache_stats.comparison.notes import Notes
 from featcache_stats.comparison.orientation import Score, orient
-from featcache_stats.comparison.reference import Reference
+from featcache_stats.comparison.reference import SCORE, Reference
 from featcache_stats.errors import DataError, UsageError, examples, suggestion
 from featcache_stats.models.terms import is_numeric
 from featcache_stats.outcomes import Outcome
@@ -41,6 +41,14 @@ class Cohort:
     def complete(self, names: Sequence[str]) -> Outcome:
         """The patients who have all these variables."""
         return self.outcome.take(self.variables[list(names)].notna().all(axis=1).to_numpy())
+
+    def everything(self) -> dict[str, tuple[str, pd.Series]]:
+        """The name and values of each one-column score and each covariate, by the key that a reference knows it by."""
+        found = {}
+        for score in reversed(self.scores):
+            if len(columns := score.columns(self.outcome)) == 1:
+                found[SCORE if score is self.score else name_key(score.name)] = score.name, columns[score.name]
+        return found | {name_key(name): (name, self.variables[name]) for name in self.variables}
 
     def score_named(self, name: str) -> Score | None:
         return next((each for each in self.scores[:-1] if name_key(each.name) == name_key(name)), None)

@@ -34,6 +34,10 @@ class Moment:
     happened: Flags
     weights: Floats
 
+    @property
+    def at(self) -> str:
+        return f" at {self.label}" if self.label else ""
+
 
 @dataclass(frozen=True)
 class Clock:
@@ -45,6 +49,14 @@ class Clock:
     @property
     def times(self) -> Floats:
         return np.array(list(self.horizons.values()), float)
+
+    def times_in(self, unit: TimeUnit | None, notes: Notes) -> Floats:
+        """The horizons in another cohort's unit."""
+        if unit and self.unit:
+            return self.times * DAYS[self.unit] / DAYS[unit]
+        if self.horizons:
+            notes.add("Times are taken to be in the reference's unit; give both comparisons --time-unit to be sure.")
+        return self.times
 
     def moments(self, outcome: Outcome) -> list[Moment]:
         if isinstance(outcome, Binary):
@@ -58,7 +70,7 @@ class Clock:
             followed = np.where(
                 happened, still_followed(outcome, outcome.time, before=True), still_followed(outcome, np.array(time))
             )
-            moments.append(Moment(f" at {label}", time, happened, known / np.where(known, followed, 1)))
+            moments.append(Moment(label, time, happened, known / np.where(known, followed, 1)))
         return moments
 
 

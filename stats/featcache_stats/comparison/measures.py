@@ -72,14 +72,14 @@ def _measures(
         for moment in moments:
             cases = weights * moment.happened * moment.weights**2
             yield (
-                f"Uno's C-index up to {moment.label.removeprefix(' at ')}",
+                f"Uno's C-index up to {moment.label}",
                 metrics.concordance(rank, scores, cases, weights),
                 (0, 1),
             )
-            yield f"AUC{moment.label}", metrics.auc(moment.happened, scores, weights * moment.weights), (0, 1)
+            yield f"AUC{moment.at}", metrics.auc(moment.happened, scores, weights * moment.weights), (0, 1)
     for moment, risk in zip(moments, prediction.risks.T, strict=False):
         yield (
-            f"Brier score{moment.label}",
+            f"Brier score{moment.at}",
             metrics.mean((moment.happened - risk) ** 2, weights * moment.weights),
             (0, 1),
         )

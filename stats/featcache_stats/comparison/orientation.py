@@ -30,6 +30,11 @@ class Score:
         values = self.values.loc[outcome.patients].to_numpy()
         return values[:, 0] if values.shape[1] == 1 else values
 
+    def columns(self, outcome: Outcome) -> dict[str, pd.Series]:
+        """The values by name, NaN for any of the outcome's patients who have none."""
+        values = self.values.reindex(outcome.patients)
+        return {self.name: values.iloc[:, 0]} if values.shape[1] == 1 else dict(values.items())
+
     @property
     def is_probability(self) -> bool:
         return self.rule.directed and bool(((self.values >= 0) & (self.values <= 1)).all(axis=None))

@@ -1,0 +1,79 @@
+"""Tables that describe the patients: who was left out, and who was analysed."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from featcache_stats.coding import sorted_levels
+from featcache_stats.comparison.cohort import Cohort
+from featcache_stats.comparison.horizons import Clock, still_followed
+from featcache_stats.comparison.rows import Row
+from featcache_stats.models.terms import is_numeric
+from featcache_stats.outcomes import Numeric, Outcome, Survival
+
+EVERY_ROW = "all"
+
+
+def exclusions(cohort: Cohort, rows: Sequence[Row]) -> pd.DataFrame:
+    """A line for each patient who is left out of all rows, or of one."""
+    lines = [(patient, reason, EVERY_ROW) for reason, gone in cohort.outcome.excluded.items() for patient in gone]
+    for row in rows:
+        missing = cohort.variables[list(row.names)].isna()
+        for patient, lacks in missing[missing.any(axis=1)].iterrows():
+            lines.append((str(patient), f'no value for "{lacks.idxmax()}"', row.label))
+    return pd.DataFrame(lines, columns=["patient_id", "reason", "covariates"])
+
+
+def characteristics(cohort: Cohort, clock: Clock) -> pd.DataFrame:
+    """The cohort table: medians with quartiles, and counts with percentages, for all patients and by outcome."""
+    outcome = cohort.outcome
+    variables = dict(cohort.variables.items())
+    if isinstance(outcome, Survival):
+        unit = f", {clock.unit}" if clock.unit else ""
+        variables[f"time to the event or last contact{unit}"] = pd.Series(outcome.time, outcome.patients)
+    if isinstance(outcome, Numeric):
+        variables[outcome.name] = pd.Series(outcome.values, outcome.patients)
+    groups = {"All": np.ones(len(outcome), bool), **outcome.groups()}
+    lines = [["patients", "", *(f"{members.sum():,}" for members in groups.values())]]
+    for name, values in [*variables.items(), *cohort.score.columns(outcome).items()]:
+        lines += [[name, *each] for each in _summaries(values, [values[members] for members in groups.values()])]
+    return pd.DataFrame(lines, columns=["variable", "level", *groups])
+
+
+def median_follow_up(outcome: Outcome) -> float | None:
+    """By the reverse Kaplan-Meier method, where it is reached."""
+    if not isinstance(outcome, Survival):
+        return None
+    times = np.sort(outcome.time)
+    return next(iter(times[still_followed(outcome, times) <= 0.5]), None)
+
+
+def largest_site(cohort: Cohort) -> tuple[str, int] | None:
+    """The site with the most events, and their number."""
+    if cohort.sites is None or not isinstance(cohort.outcome, Survival):
+        return None
+    return Counter(cohort.sites[cohort.outcome.event]).most_common(1)[0]
+
+
+def short(value: float) -> str:
+    """Three significant digits, and no exponent for a large number."""
+    return (f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:z.3g}").replace("-", "−")
+
+
+def _summaries(values: pd.Series, parts: Sequence[pd.Series]) -> Iterator[list[str]]:
+    def share(count: int, part: pd.Series) -> str:
+        return f"{count:,} ({count / max(part.count(), 1):.0%})"
+
+    def quartiles(part: pd.Series) -> str:
+        return "{} ({} to {})".format(*map(short, part.quantile([0.5, 0.25, 0.75]))) if part.count() else "–"
+
+    if is_numeric(values) and values.nunique() > 3:
+        yield ["median (quartiles)", *map(quartiles, parts)]
+    else:
+        for level in sorted(values.dropna().unique()) if is_numeric(values) else sorted_levels(values):
+            label = short(level) if is_numeric(values) else level
+            yield [label, *(share((part == level).sum(), part) for part in parts)]
+    if values.isna().any():
+        yield ["missing", *(f"{part.isna().sum():,}" for part in parts)]
