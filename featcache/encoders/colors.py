@@ -23,7 +23,7 @@ class Colors(Encoder):
 
             from featcache.encoders.augment import augment
 
-            patches = augment(torch.tensor(patches), draws).round_().byte().numpy()
+            patches = augment(torch.from_numpy(patches.copy()), draws).round_().byte().numpy()
         edges = np.arange(GRID + 1) * patches.shape[1] // GRID
         sides = np.diff(edges)
         # Summing down the rows first keeps the inner loop long and contiguous; narrow sums are the fastest.

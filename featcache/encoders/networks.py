@@ -104,12 +104,11 @@ def _from_timm(spec: EncoderSpec, patch_size: int) -> tuple[nn.Module, int]:
     model.reset_classifier(0)
     if spec.pooling == "third-stage":
         model.layer4 = nn.Identity()
-    token = getattr(getattr(model, "patch_embed", None), "patch_size", 1)
-    side = _whole_tokens(patch_size, token if isinstance(token, int) else token[0])
-    if hasattr(model, "set_input_size"):
+    if isinstance(model, timm.models.VisionTransformer) and isinstance(model.patch_embed, timm.layers.PatchEmbed):
+        side = _whole_tokens(patch_size, model.patch_embed.patch_size[0])
         model.set_input_size(img_size=(side, side))
-    elif model.pretrained_cfg.get("fixed_input_size"):
-        side = model.pretrained_cfg["input_size"][-1]
+    else:
+        side = model.pretrained_cfg["input_size"][-1] if model.pretrained_cfg.get("fixed_input_size") else patch_size
     return model, side
 
 
@@ -120,8 +119,9 @@ def _from_transformers(spec: EncoderSpec, patch_size: int) -> tuple[nn.Module, i
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     model, report = AutoModel.from_pretrained(spec.folder, trust_remote_code=False, output_loading_info=True)
-    missing = [key for key in report["missing_keys"] if spec.pooling == "model" or not key.startswith("pooler.")]
-    if missing:
+    if spec.pooling != "model":
+        model.pooler = None
+    if missing := model.state_dict().keys() & set(report["missing_keys"]):
         raise ValueError(f"its weights lack {', '.join(sorted(missing))}")
     return _Transformers(model), _whole_tokens(patch_size, getattr(model.config, "patch_size", 1))
 

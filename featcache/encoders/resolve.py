@@ -103,18 +103,15 @@ def _from_text(text: str) -> EncoderSpec:
 def _timm_repository(name: str) -> str:
     if weights.cached_folder(f"timm/{name}"):
         return f"timm/{name}"
-    import timm
-
-    try:
-        config = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
-    except RuntimeError:  # timm's answer to an unknown tag
-        config = None
+    config = weights.timm_config(name)
     if config is None:
+        import timm
+
         known = [*REGISTRY, *timm.list_pretrained()]
         raise UsageError(f'unknown encoder "{name}"{suggestion(name, known)} (`featcache encoders` lists the names)')
-    if not config.hf_hub_id:
-        raise UsageError(f'timm has no weights for "{name}" on the Hugging Face hub; give a folder with your own')
-    return str(config.hf_hub_id)
+    if not config.has_weights:
+        raise UsageError(f'timm has no pretrained weights for "{name}"; give a folder with your own')
+    return f"timm/{name.partition('.')[0]}.{config.tag}" if config.tag else f"timm/{name}"
 
 
 def _as_registered(spec: EncoderSpec, entry: Entry) -> EncoderSpec:

@@ -4,8 +4,10 @@ import hashlib
 import json
 import logging
 import re
+import tempfile
 from pathlib import Path
 from typing import Any
+from urllib.error import URLError
 
 from featcache_stats.errors import DataError
 
@@ -45,7 +47,14 @@ def cached_folder(repository: str) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     config = try_to_load_from_cache(repository, CONFIG)
-    return Path(config).parent if isinstance(config, str) and weights_file(Path(config).parent) else None
+    folder = Path(config).parent if isinstance(config, str) else _converted_folder(repository)
+    return folder if weights_file(folder) else None
+
+
+def _converted_folder(repository: str) -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_ASSETS_CACHE, "featcache", repository)
 
 
 def fetch(repository: str) -> Path:
@@ -53,7 +62,7 @@ def fetch(repository: str) -> Path:
     from huggingface_hub import errors
 
     try:
-        return cached_folder(repository) or _download(repository)
+        return cached_folder(repository) or _convert(repository) or _download(repository)
     except errors.GatedRepoError:
         raise DataError(
             f"{repository} is gated. Ask for access at https://huggingface.co/{repository}; once it is granted, "
@@ -64,12 +73,40 @@ def fetch(repository: str) -> Path:
             f'"{repository}" is neither a folder nor a model on the Hugging Face hub; check the spelling, and for a '
             "private model run `hf auth login`"
         ) from None
-    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
+    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError, URLError) as error:
         raise DataError(
             f"the weights of {repository} are not on this machine and could not be downloaded "
             f"({str(error.__cause__ or error).strip().splitlines()[0]}). Where there is a network, run "
             f"`featcache encoders --download {repository} --out DIR`, and give the folder it makes to --encoder"
         ) from None
+
+
+def timm_config(name: str) -> Any:
+    """What timm knows of the weights called `name`, or None."""
+    import timm
+
+    try:
+        return timm.get_pretrained_cfg(name) if timm.is_model(name) else None
+    except RuntimeError:  # timm's answer to an unknown tag
+        return None
+
+
+def _convert(repository: str) -> Path | None:
+    """Let timm fetch the few of its models, such as Xception, that it keeps elsewhere than under their name."""
+    owner, _, name = repository.partition("/")
+    config = timm_config(name) if owner == "timm" else None
+    if config is None or config.hf_hub_id == repository:
+        return None
+    import timm
+
+    folder = _converted_folder(repository)
+    model = timm.create_model(name, pretrained=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as partial:
+        timm.models.save_for_hf(model, partial, safe_serialization=True)
+        for file in (CONFIG, WEIGHTS[0]):
+            Path(partial, file).replace(folder / file)
+    return folder
 
 
 def _download(repository: str) -> Path:

@@ -19,6 +19,7 @@ from featcache.mil.heads.pooling import LinearHead
 from featcache.mil.losses import Classes
 from featcache.mil.schedule import Schedule
 from featcache.mil.training import outputs_for, train
+from featcache_stats.errors import counted
 from featcache_stats.splits import Split
 
 RATE = 1e-3
@@ -79,10 +80,8 @@ class PatchTraining:
                 "%s: a class has no patch that scores above %g, so the encoder is not retrained", name, threshold
             )
             return
-        log.info(
-            "%s: retraining on %s of %s training patches; %d of %d patients have none of them",
-            name, f"{len(kept):,}", f"{len(patches):,}", len(self.split.train) - len(set(owners[kept])), len(self.split.train),
-        )  # fmt: skip
+        left_out = counted(len(self.split.train) - len(set(owners[kept])), "patient")
+        log.info("%s: retraining on %d of %d training patches, none from %s", name, len(kept), len(patches), left_out)
         self._round(bags, objective, kept)
 
     def _round(self, bags: PixelBags, objective: Classes, patches: Indices) -> Head:

@@ -1,0 +1,113 @@
+"""Training the selector, and testing it on patients held out."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
+from sklearn.model_selection import GroupKFold
+from sklearn.preprocessing import StandardScaler
+
+from featcache.cache.slide import SlideRecord
+from featcache.cache.store import Cache, FeatureSet
+from featcache.mil.cohort import owner
+from featcache.selector.api import MarkedSlide, SelectorOptions, SelectorResult
+from featcache.selector.cvat import MarkedImage
+from featcache.selector.marks import EXCLUDED, INCLUDED, UNMARKED, label_patches, meanings, read_marks, slide_of
+from featcache.selector.model import FILE, Selector
+from featcache_stats.errors import DataError, examples
+
+FOLDS = 5
+MOST_PATCHES = 2000  # of a slide, evenly spaced, so that memory is bounded and no large slide outweighs the rest
+_INVERSE_PENALTY = 0.1
+
+# A slide's record, and the features and labels of its marked patches.
+_Marked = tuple[SlideRecord, NDArray[Any], NDArray[np.int8]]
+
+
+def fit(options: SelectorOptions) -> SelectorResult:
+    folder, feature_set = Path(options.out), Cache(options.cache).open_set(options.features)
+    if (folder / FILE).exists() and not options.overwrite:
+        raise DataError(f"{folder} holds a selector already; choose another --out, or replace it with --overwrite")
+    embedding = dict(feature_set.recipe.embedding)
+    if "network" not in embedding:
+        raise DataError(f'set "{feature_set.name}" was imported, so extract could not apply a selector trained on it')
+    marked, unused = _marked_slides(feature_set, options)
+    records, counts = [each[0] for each in marked], [len(each[2]) for each in marked]
+    features, labels = (np.concatenate([each[part] for each in marked]) for part in (1, 2))
+    patients = np.repeat([owner(record) for record in records], counts)
+    for value, word in ((INCLUDED, "included"), (EXCLUDED, "excluded")):
+        if len(having := set(patients[labels == value])) < 2:
+            raise DataError(
+                f"{word} regions cover patches of {examples(having) or 'no patient'}; mark them on the slides of at "
+                "least two patients, so that one can be held out"
+            )
+    folds = _folds(labels, patients)
+    scores = np.empty(len(labels))
+    for train, test in folds:
+        scores[test] = _train(embedding, features[train], labels[train]).score(features[test])
+    _train(embedding, features, labels).save(folder)
+    right = (scores > 0.5) == labels
+    slides = tuple(
+        MarkedSlide(record.slide_id, int(own.sum()), int(len(own) - own.sum()), float(part.mean()))
+        for (record, _, own), part in zip(marked, np.split(right, np.cumsum(counts)[:-1]), strict=True)
+    )
+    return SelectorResult(
+        folder=folder,
+        slides=slides,
+        unused=unused,
+        folds=len(folds),
+        accuracy=float(right.mean()),
+        balanced_accuracy=float(balanced_accuracy_score(labels, scores > 0.5)),
+        auc=float(roc_auc_score(labels, scores)),
+    )
+
+
+def _marked_slides(feature_set: FeatureSet, options: SelectorOptions) -> tuple[list[_Marked], dict[str, list[str]]]:
+    images, records = read_marks(options.regions), feature_set.records()
+    meaning = meanings(images, options.include, options.exclude)
+    by_slide: dict[str, list[MarkedImage]] = {}
+    unused: dict[str, list[str]] = {}
+    for image in images:
+        if slide_id := slide_of(image, records):
+            by_slide.setdefault(slide_id, []).append(image)
+        else:
+            unused.setdefault("no such slide in the cache", []).append(image.name)
+    if not by_slide:
+        raise DataError(
+            f"no marked image ({examples((image.name for image in images), 3)}) is named after a slide of set "
+            f'"{feature_set.name}" ({examples(records, 3)}); extract the marked slides, or rename the files'
+        )
+    marked: dict[str, _Marked] = {}
+    for slide_id, own in sorted(by_slide.items()):
+        record = records[slide_id]
+        labels = label_patches(record, feature_set.coords(slide_id), own, meaning)
+        rows = np.flatnonzero(labels != UNMARKED)
+        if record.fingerprint in marked or not len(rows):
+            reason = "a copy of another marked slide" if len(rows) else "no region covers half of any patch"
+            unused.setdefault(reason, []).append(slide_id)
+            continue
+        rows = rows[:: -(-len(rows) // MOST_PATCHES)]
+        marked[record.fingerprint] = (record, feature_set.features(slide_id)[rows], labels[rows])
+    if not marked:
+        raise DataError("no region covers half of any patch; check that they were drawn on these slides, at this size")
+    return list(marked.values()), unused
+
+
+def _folds(labels: NDArray[np.int8], patients: NDArray[np.str_]) -> list[tuple[Any, Any]]:
+    """Five folds of patients, or a fold each where five would leave some model without one of the two labels."""
+    count = len(set(patients))
+    folds = list(GroupKFold(min(FOLDS, count)).split(labels, groups=patients))
+    if all(len(set(labels[train])) == 2 for train, _ in folds):
+        return folds
+    return list(GroupKFold(count).split(labels, groups=patients))
+
+
+def _train(embedding: dict[str, Any], features: NDArray[Any], labels: NDArray[np.int8]) -> Selector:
+    scaler = StandardScaler(copy=False)
+    model = LogisticRegression(C=_INVERSE_PENALTY, class_weight="balanced", solver="newton-cholesky")
+    model.fit(scaler.fit_transform(features.astype(np.float64)), labels)
+    weights = model.coef_[0] / scaler.scale_
+    return Selector(embedding, tuple(weights.tolist()), float(model.intercept_[0] - weights @ scaler.mean_))

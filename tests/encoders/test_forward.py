@@ -1,0 +1,127 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from featcache.encoders.devices import choose_devices
+from featcache.encoders.forward import AcceleratorEncoder
+from featcache.encoders.load import load_encoder
+from featcache.encoders.resolve import resolve
+from featcache_stats.errors import FeatcacheError, SlideError, UsageError
+from tests.encoders.helpers import cosines, embed, normalised, small_network, tissue_patches
+
+needs_cuda = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
+# The accelerators' code also runs on a CPU, which has half precision but no streams.
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
+
+
+def on_accelerator(module, device, side=32):
+    return AcceleratorEncoder(resolve(module), side, choose_devices(device))
+
+
+class Amplified(nn.Module):
+    """Its hidden value passes float16's range for dark patches, and its output is that times `gain`."""
+
+    def __init__(self, gain):
+        super().__init__()
+        self.up, self.gain = nn.Linear(3, 2, bias=False), gain
+        nn.init.constant_(self.up.weight, 3e4)
+
+    def forward(self, images):
+        return self.up(images.mean((2, 3))) * self.gain
+
+
+class Cramped(nn.Module):
+    def __init__(self, room):
+        super().__init__()
+        self.room = room
+
+    def forward(self, images):
+        if len(images) > self.room and images.std((2, 3)).max() > 0.01:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return images.mean((2, 3))
+
+
+def test_rows_keep_their_order_for_any_length_and_number_of_threads():
+    patches, threads = tissue_patches(21, 224), torch.get_num_threads()
+    expected = small_network()(normalised(patches)).detach().numpy()
+    encoder = load_encoder(resolve(small_network()), patch_size=224, device="cpu")
+    with ThreadPoolExecutor(3) as pool:
+        parts = list(pool.map(encoder.embed, np.split(patches, [1, 3, 20])))
+    np.testing.assert_allclose(np.concatenate(parts), expected, atol=1e-5)
+    assert torch.get_num_threads() == threads
+
+
+def test_an_encoder_is_loaded_once_a_process():
+    first, second = (load_encoder(resolve(small_network()), patch_size=32, device="cpu") for _ in range(2))
+    assert first is second
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_half_precision_agrees_with_float32(device):
+    patches, coords = tissue_patches(5, 32), np.arange(10).reshape(5, 2)
+    half, full = (
+        on_accelerator(small_network(), device),
+        load_encoder(resolve(small_network()), patch_size=32, device="cpu"),
+    )
+    assert cosines(half.embed(patches), full.embed(patches)).min() > 0.9999
+    assert cosines(half.embed_views(patches, coords, 2), full.embed_views(patches, coords, 2)).min() > 0.9999
+    assert np.array_equal(half.embed(torch.from_numpy(patches).to(device)), half.embed(patches))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_patch_that_overflows_half_precision_is_done_again_in_float32(device):
+    patches = np.stack([np.full((32, 32, 3), level, np.uint8) for level in (130, 0, 100)])
+    expected = Amplified(1e-3)(normalised(patches)).detach().numpy()
+    assert np.abs(expected[1]).min() > 65.504
+    np.testing.assert_allclose(on_accelerator(Amplified(1e-3), device).embed(patches), expected, rtol=5e-3)
+
+
+@pytest.mark.parametrize("gain", [1.0, float("nan")])
+def test_a_feature_that_the_cache_cannot_hold_fails_the_slide(gain):
+    with pytest.raises(SlideError, match="cannot hold"):
+        embed(Amplified(gain), np.zeros((1, 32, 32, 3), np.uint8))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_batch_shrinks_until_it_fits(device):
+    patches, encoder = tissue_patches(20, 32), on_accelerator(Cramped(3), device)
+    np.testing.assert_allclose(encoder.embed(patches), normalised(patches).mean((2, 3)), atol=1e-5)
+    assert encoder.batch_size == 2
+    with pytest.raises(FeatcacheError, match="too little free memory"):
+        on_accelerator(Cramped(0), device).embed(patches)
+
+
+@pytest.mark.parametrize("name", [pytest.param(each, marks=needs_cuda) for each in ("resnet18", "dinov2-s")])
+def test_every_gpu_lane_agrees_with_the_cpu(name):
+    patches = tissue_patches(8, 224)
+    encoder = load_encoder(resolve(name), patch_size=224, device="cuda")
+    assert encoder.lanes == 2 * torch.cuda.device_count()
+    with ThreadPoolExecutor(encoder.lanes) as pool:
+        found = np.stack(list(pool.map(encoder.embed, [patches] * 4 * encoder.lanes)))
+    assert cosines(found, embed(name, patches)).min() > 0.999
+
+
+@pytest.mark.parametrize(
+    ("gpus", "mps", "name", "expected"),
+    [
+        (2, False, "auto", ["cuda:0", "cuda:1"]),
+        (2, False, "CUDA:1", ["cuda:1"]),
+        (2, False, "cpu", ["cpu"]),
+        (0, True, "auto", ["mps"]),
+        (0, False, "auto", ["cpu"]),
+    ],
+)
+def test_the_choice_of_devices(monkeypatch, gpus, mps, name, expected):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert list(map(str, choose_devices(name))) == expected
+
+
+@pytest.mark.parametrize(("name", "message"), [("cuda:99", "no such device"), ("gpu", "is none of")])
+def test_a_wrong_device_is_explained(name, message):
+    with pytest.raises(UsageError, match=message):
+        choose_devices(name)

@@ -1,0 +1,100 @@
+import time
+
+import pytest
+import timm
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from featcache.encoders import fusing
+from featcache.encoders.fusing import WinogradConv, accelerate, fuse
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(
+    st.tuples(st.integers(1, 5), st.integers(1, 70), st.integers(3, 30), st.integers(3, 30)),
+    st.integers(1, 130), st.integers(0, 1), st.booleans(), st.booleans(), st.booleans(),
+)  # fmt: skip
+def test_winograd_equals_direct_convolution(shape, outputs, padding, bias, residual, relu):
+    torch.manual_seed(0)
+    conv, images = nn.Conv2d(shape[1], outputs, 3, padding=padding, bias=bias), torch.randn(shape)
+    with torch.no_grad():
+        expected = conv(images)
+        added = torch.randn_like(expected) if residual else None
+        expected = expected + added if residual else expected
+        found = WinogradConv(conv, relu=relu)(images, added)
+    torch.testing.assert_close(found, expected.relu() if relu else expected, atol=1e-4, rtol=0)
+
+
+def test_winograd_hides_no_nan():
+    images = torch.full((1, 32, 4, 4), torch.nan)
+    assert WinogradConv(nn.Conv2d(32, 32, 3), relu=True)(images).isnan().all()
+
+
+def with_trained_norms(network):
+    for layer in network.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            for values in (layer.weight, layer.bias, layer.running_mean, layer.running_var):
+                nn.init.uniform_(values, 0.2, 0.8)
+    return network.eval().requires_grad_(False)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "layers"), [("resnet10t", 6), ("test_byobnet", 0), ("test_efficientnet", 0), ("test_convnext", 0)]
+)
+def test_a_fused_network_equals_the_plain_one_and_leaves_it_alone(architecture, layers):
+    torch.manual_seed(0)
+    network, images = with_trained_norms(timm.create_model(architecture, num_classes=0)), torch.randn(3, 3, 64, 64)
+    expected = network(images)
+    fused = fuse(network, images)
+    assert sum(isinstance(layer, WinogradConv) for layer in fused.modules()) >= layers - 1
+    assert not any(type(layer) is nn.BatchNorm2d for layer in fused.modules())
+    torch.testing.assert_close(fused(images), expected, atol=1e-4 * expected.abs().max(), rtol=0)
+    assert torch.equal(network(images), expected)
+
+
+class Block(nn.Module):
+    def __init__(self, join):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(32, 32, 3, padding=1), nn.Conv2d(32, 32, 3, padding=1)
+        self.relu, self.join = nn.ReLU(), join
+
+    def forward(self, images):
+        return self.join(self, self.first(images), self.second(images)).flatten(1)
+
+
+@pytest.mark.parametrize(
+    "join",
+    [
+        lambda block, a, b: block.relu(a + b),
+        lambda block, a, b: block.relu(a) * a + b,
+        lambda block, a, b: a + b.mean((2, 3), keepdim=True),
+        lambda block, a, b: (a + a) * (b + 1),
+    ],
+    ids=["two convolutions summed", "an output used twice", "a broadcast sum", "sums with no residual"],
+)
+def test_only_what_is_safe_is_fused(join):
+    block, images = Block(join).eval().requires_grad_(False), torch.randn(2, 32, 6, 6)
+    torch.testing.assert_close(fuse(block, images)(images), block(images), atol=1e-3, rtol=0)
+
+
+def test_the_plain_network_stays_if_it_cannot_be_traced():
+    block = Block(lambda block, a, b: a if a.sum() > 0 else b).eval()
+    assert accelerate(block, torch.randn(1, 32, 6, 6)) is block
+
+
+def test_the_fused_network_is_used_only_if_right_and_faster(monkeypatch):
+    def rival(seconds, factor):
+        def forward(images):
+            start = time.thread_time()
+            while time.thread_time() - start < seconds:
+                pass
+            return images * factor
+
+        return forward
+
+    plain = rival(0.01, 1)
+    for candidate, wins in [(rival(0, 1), True), (rival(0.03, 1), False), (rival(0, 1.01), False)]:
+        monkeypatch.setattr(fusing, "fuse", lambda network, sample, candidate=candidate: candidate)
+        assert accelerate(plain, torch.ones(2, 4)) is (candidate if wins else plain)
