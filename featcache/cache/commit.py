@@ -70,17 +70,12 @@ def _completed(record: SlideRecord, data: SlideData, arrays: dict[str, _Array]) 
     )
 
 
-def _source(record: SlideRecord) -> str:
-    """Hash what a slide was made from; two records with the same hash are the same work."""
-    return digest([record.fingerprint, record.inputs, record.mpp, record.patches, record.views, record.kept_pixels])
-
-
 def _content(record: SlideRecord, arrays: dict[str, _Array]) -> str:
     """Hash what two writers must share for any mixture of their files to be a valid slide."""
     exact = hashlib.sha256()
     for name in sorted({"coords", "pixel_index", "thumbnail"} & arrays.keys()):
         exact.update(np.ascontiguousarray(arrays[name].values, dtype=arrays[name].dtype).data)
-    return digest([_source(record), record.shapes, exact.hexdigest()])
+    return digest([record.source, record.shapes, exact.hexdigest()])
 
 
 def commit_slide(folder: Folder, record: SlideRecord, data: SlideData, recipe: str) -> SlideRecord:
@@ -98,7 +93,7 @@ def commit_slide(folder: Folder, record: SlideRecord, data: SlideData, recipe: s
             raise SlideError("another job is writing other content under the same id; rerun when it has ended")
         if stored := folder.read(MARKER):
             earlier = from_marker(record.slide_id, stored, recipe)
-            if not earlier.damage and _source(earlier) == _source(record):
+            if not earlier.damage and earlier.source == record.source:
                 return earlier
             folder.delete(MARKER)
         if writers.keys() == {ours} and (stale := old_files.keys() - {ours, MARKER}):

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from featcache.cache.recipe import digest
+
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
@@ -53,6 +55,11 @@ class SlideRecord:
     @property
     def kept_pixels(self) -> int:
         return self.shapes.get("pixel_index", [0])[0]
+
+    @property
+    def source(self) -> str:
+        """A hash of what the slide was made from; two records with the same hash are the same work."""
+        return digest([self.fingerprint, self.inputs, self.mpp, self.patches, self.views, self.kept_pixels])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -39,9 +39,9 @@ def _write_page(path: Path, sets: list[tuple[FeatureSet, Mapping[str, SlideRecor
 def survey(options: InfoOptions) -> CacheInfo:
     wanted = None
     if options.manifest:
-        from featcache.extract.sources import slide_ids
+        from featcache.slides.sources import find_slides
 
-        wanted = slide_ids(options.manifest)
+        wanted = [source.slide_id for source in find_slides([str(each) for each in options.manifest])]
     sets = []
     for features in Cache(options.cache).sets(options.features):
         records = features.records()
