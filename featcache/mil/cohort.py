@@ -37,6 +37,7 @@ class Cohort:
     excluded_patients: Exclusions = field(default_factory=dict)
     excluded_slides: Exclusions = field(default_factory=dict)
     removed_patches: dict[str, Counter[str]] = field(default_factory=dict)  # for each patient, by the rule
+    fingerprints: dict[str, list[str]] = field(default_factory=dict)  # of all a patient's slides, in the bag or not
 
     def removed_from(self, patients: Iterable[str]) -> dict[str, int]:
         """Count the patches that each rule removed from these patients."""
@@ -94,7 +95,7 @@ def owner(record: SlideRecord) -> str:
 
 
 def _by_patient(
-    records: Mapping[str, SlideRecord], table: PatientTable | None, options: SlideOptions, left_out: Exclusions
+    records: Mapping[str, SlideRecord], table: PatientTable | None, options: SlideOptions, cohort: Cohort
 ) -> dict[str, list[SlideRecord]]:
     listed, unwanted = _listed(table, records), _unwanted(records, options)
     with_list = set(listed.values())
@@ -108,6 +109,7 @@ def _by_patient(
                 f'slide "{slide_id}" belongs to {patient} by the table, and to {record.patient_id} by the manifest '
                 "that it was extracted from; correct one of them"
             )
+        cohort.fingerprints.setdefault(patient, []).append(record.fingerprint)
         if picked is not None and patient not in picked:
             reason = "patient not picked by --where" if patient in not_picked else "no patient in the table"
         elif patient in with_list and slide_id not in listed:
@@ -119,7 +121,7 @@ def _by_patient(
         else:
             slides.setdefault(patient, []).append(record)
             continue
-        left_out.setdefault(reason, []).append(slide_id)
+        cohort.excluded_slides.setdefault(reason, []).append(slide_id)
     return slides
 
 
@@ -130,7 +132,7 @@ def gather(
     records, cohort = feature_set.records(), Cohort()
     if not records:
         raise DataError(f'set "{feature_set.name}" holds no slides yet; run featcache extract')
-    slides = _by_patient(records, table, options, cohort.excluded_slides)
+    slides = _by_patient(records, table, options, cohort)
     if not slides:
         raise DataError(_no_match(feature_set.name, table, cohort.excluded_slides))
     for patient in sorted(slides) if table is None else table.patients:

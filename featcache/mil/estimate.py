@@ -1,8 +1,11 @@
 """Telling the user early how long training will take."""
 
 import logging
+from collections.abc import Sequence
 from threading import Lock
 from time import monotonic
+
+from featcache.mil.schedule import Schedule
 
 log = logging.getLogger(__name__)
 
@@ -16,23 +19,21 @@ def _duration(seconds: float) -> str:
 
 
 class Estimate:
-    """Times the first steps of some work, from any thread, and logs once what the whole will take."""
+    """Times the first steps of training, from any thread, and logs once what a long one will take."""
 
-    def __init__(self, what: str, *, fewest_steps: int, most_steps: int) -> None:
-        self._what, self._fewest, self._most = what, fewest_steps, most_steps
-        self._lock, self._steps, self._start, self._told = Lock(), -1, 0.0, False
+    def __init__(self, schedules: Sequence[Schedule], training_patients: Sequence[int]) -> None:
+        """Expect each schedule to be run once for each number of training patients."""
+        passes = [(each, each.steps(patients)) for each in schedules for patients in training_patients]
+        self._fewest = sum(steps * min(each.epochs, each.patience + 1) for each, steps in passes)
+        self._most = sum(steps * each.epochs for each, steps in passes)
+        self._lock, self._steps, self._start, self._told = Lock(), 0, 0.0, False
 
     def step(self) -> None:
         with self._lock:
-            self._steps += 1
             if not self._steps:  # the first step pays for imports and allocations, so the clock starts after it
                 self._start = monotonic()
-            elapsed = monotonic() - self._start
-            if self._told or not self._steps or (elapsed < WATCH_SECONDS and 4 * self._steps < self._fewest):
-                return
-            self._told = True
-            least, most = (_duration(elapsed / self._steps * steps) for steps in (self._fewest, self._most))
-            if least == most:
-                log.info("%s should take about %s", self._what, most)
-            else:
-                log.info("%s should take %s to %s, depending on when it stops improving", self._what, least, most)
+            elif not self._told and (elapsed := monotonic() - self._start) > WATCH_SECONDS:
+                self._told = True
+                least, most = (_duration(elapsed / self._steps * steps) for steps in (self._fewest, self._most))
+                log.info("That should take %s", f"about {most}" if least == most else f"between {least} and {most}")
+            self._steps += 1

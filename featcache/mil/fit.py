@@ -1,7 +1,7 @@
 """fit-mil: train the splits that each run still lacks, and pool them once all are there."""
 
 import logging
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -60,15 +60,16 @@ def _missing(fit: Fit) -> dict[int, Split]:
 
 def _train(plan: Plan, fit: Fit, bags: Bags | None, device: torch.device) -> None:
     """Train this job's share of the missing splits. Without `bags`, each split makes its own by fine-tuning."""
-    fit.folder.begin(fit.settings)
-    (job, jobs), missing, identity = plan.options.share_of_splits(), _missing(fit), digest(fit.settings)
+    (job, jobs), identity, task = plan.options.share_of_splits(), digest(fit.settings), _task(plan, fit)
+    missing = _missing(fit) if fit.folder.resumes(fit.settings) else dict(enumerate(fit.splits, 1))
     splits = {number: split for number, split in missing.items() if (number - 1) % jobs == job - 1}
     done = len(fit.splits) - len(missing)
     log.info(
-        "Training %s on %s for %s: %s%s", plan.head, counted(len(fit.patients), "patient"), fit.outcome.description,
-        counted(len(splits), "split"), f" ({done} of {len(fit.splits)} are done)" if done else "",
+        "Training %s on %s (%s): %s%s", plan.head, counted(len(fit.patients), "patient"), fit.outcome.description,
+        counted(len(splits), "split"), f", with {done} of {len(fit.splits)} done before" if done else "",
     )  # fmt: skip
-    models = _tuned_models(plan, fit, splits, device) if bags is None else _models(_task(plan, fit), bags, splits)
+    models = _tuned_models(plan, fit, task, splits, device) if bags is None else _models(task, bags, splits)
+    fit.folder.begin(fit.settings)  # only now, so that a fit that cannot start costs no earlier run
     with closing(models), progress_bar("Training", total=len(splits), unit="split") as bar:
         for model in models:
             write_model(fit.folder.model_path(model.number), model, identity)
@@ -78,30 +79,19 @@ def _train(plan: Plan, fit: Fit, bags: Bags | None, device: torch.device) -> Non
         write_results(plan, fit, [read_model(fit.folder.model_path(number), identity) for number in numbers])
 
 
-def _estimate(what: str, task: Task, splits: Sequence[Split]) -> Estimate:
-    """Expect one pass through the training loop for each schedule and each of `splits`."""
-    passes = [(each, each.steps(len(split.train))) for each in task.schedules for split in splits]
-    return Estimate(
-        what,
-        fewest_steps=sum(steps * min(each.epochs, each.patience + 1) for each, steps in passes),
-        most_steps=sum(steps * each.epochs for each, steps in passes),
-    )
-
-
 def _models(task: Task, bags: Bags, splits: Mapping[int, Split]) -> Generator[Model, None, None]:
-    estimate = _estimate("Training", task, [splits[min(group)] for group in groups(task, bags, splits)])
-    yield from fit_splits(task, bags, splits, estimate.step)
+    sizes = [len(splits[min(group)].train) for group in groups(task, bags, splits)]
+    return fit_splits(task, bags, splits, Estimate(task.schedules, sizes).step)
 
 
 def _tuned_models(
-    plan: Plan, fit: Fit, splits: Mapping[int, Split], device: torch.device
+    plan: Plan, fit: Fit, task: Task, splits: Mapping[int, Split], device: torch.device
 ) -> Generator[Model, None, None]:
     from featcache.mil.finetune.tuner import Tuner
 
-    task, tuner = _task(plan, fit), Tuner(plan.options, plan.feature_set, fit.patients, device)
+    tuner = Tuner(plan.options, plan.feature_set, fit.patients, device)
     tuner.announce(task, splits)
-    for number, split in splits.items():
-        yield from fit_group(task, tuner.bags(task, number, split, lambda: None), {number: split})
+    return (fit_group(task, tuner.bags(task, number, split), {number: split})[0] for number, split in splits.items())
 
 
 def _summary(plan: Plan, fit: Fit) -> RunSummary:

@@ -1,6 +1,6 @@
 """Cross-validation: a model for each split, and the pooled scores of the patients that each one never saw."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -130,7 +130,7 @@ def fit_group(
 
 def fit_splits(
     task: Task, bags: Bags, splits: Mapping[int, Split], on_step: Callable[[], None] = lambda: None
-) -> Iterator[Model]:
+) -> Generator[Model, None, None]:
     """Yield the model of each split as it is finished."""
     if task.needs_only_means:
         bags = averaged(bags)

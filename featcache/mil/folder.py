@@ -1,6 +1,7 @@
 """A run's folder: its files, whether it is finished, and whether a fit may write to it."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,23 +73,29 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise DataError(f"{self.path} is a file; --out names a folder")
         if not self.started:
-            if taken := [each.name for each in self._results() if each.exists()]:
+            if taken := [each.name for each in self.files() if each.exists()]:
                 raise DataError(f"{self.path} is not a run, but has its own {examples(taken)}; choose another --out")
-        elif (changes := self.changes(settings)) and not overwrite:
+        elif (changes := self.changes(settings)) and not overwrite and (self.finished or self._models()):
             raise DataError(
                 f"{self.path} holds {'a finished' if self.finished else 'an unfinished'} run with other settings or "
                 f"data ({examples(changes)}); choose another --out, or replace it with --overwrite"
             )
 
-    def begin(self, settings: Mapping[str, Any]) -> None:
-        """Make this the folder of a checked fit. Only an unfinished run with the same settings is kept."""
-        if self.started and not self.finished and not self.changes(settings):
-            return
-        if self.started:
-            for each in self._results():
-                each.unlink(missing_ok=True)
-        self.write_json(SETTINGS, settings)
+    def resumes(self, settings: Mapping[str, Any]) -> bool:
+        """Say whether the folder holds this very run, unfinished."""
+        return self.started and not self.finished and not self.changes(settings)
 
-    def _results(self) -> list[Path]:
-        named = [self.path / name for name in (METRICS, PREDICTIONS, OUTCOMES, SPLITS, SLIDES, CURVES)]
-        return [*named, *(self.path / MODELS).glob("split-[0-9]*[0-9].safetensors")]
+    def begin(self, settings: Mapping[str, Any]) -> None:
+        """Make this the folder of a fit that passed `check`. Unless it resumes, an earlier run's files are deleted."""
+        if not self.resumes(settings):
+            for each in self.files()[1:] if self.started else ():
+                each.unlink(missing_ok=True)
+            self.write_json(SETTINGS, settings)
+
+    def files(self) -> list[Path]:
+        """List the run's own files: the settings first, and then the mark that it is finished."""
+        names = (SETTINGS, METRICS, PREDICTIONS, OUTCOMES, SPLITS, SLIDES, CURVES)
+        return [*(self.path / name for name in names), *self._models()]
+
+    def _models(self) -> list[Path]:
+        return [each for each in (self.path / MODELS).glob("*") if re.fullmatch(r"split-\d+\.safetensors", each.name)]

@@ -59,7 +59,7 @@ def cached_bags(
     only_means: bool = False,
     views: int = 0,
 ) -> Iterator[Bags]:
-    """Read the bags once, with that many augmented `views`. Past `memory` GB they go to a nameless file in `scratch`."""
+    """Read the bags, with that many augmented `views`. Past `memory` GB they go to a nameless file in `scratch`."""
     if only_means:
         yield _means(feature_set, patients, device)
         return
