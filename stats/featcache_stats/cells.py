@@ -59,7 +59,7 @@ def number(text: str, mark: str) -> float | None:
 def category_key(text: str) -> str:
     """Make the spellings of one category equal, such as "Male" and "male ", or "2" and "2.0"."""
     text = folded(text)
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", text)
+    return re.sub(r"^(-?\d+)\.0{1,2}$", r"\1", text)
 
 
 def spellings(text: str) -> list[str]:
@@ -75,19 +75,21 @@ def polarity(text: str, words: Mapping[str, bool] = STATUSES | FINDINGS | YES_NO
 
 
 def pick(typed: str, values: Iterable[str], *, context: str) -> set[str]:
-    """Return the `values` that the user's "A,B" names. A value may hold commas itself; "NA" names all missing ones."""
+    """Return the `values` that the user's "A,B" names. A value may hold commas itself, and "NA" stands for ""."""
     known = sorted(set(values))
+    answering: dict[str, set[str]] = {}
+    for value in known:
+        for key in spellings(value):
+            answering.setdefault(key, set()).add(value)
+    answering["na"] = answering[""] = {""}
     pieces, picked = typed.split(","), set()
     while pieces:
-        for length in range(len(pieces), 0, -1):
-            key = category_key(",".join(pieces[:length]))
-            found = {value for value in known if key in spellings(value) or (key in ("", "na") and is_missing(value))}
-            if found or key == "na":
-                break
-        else:
+        heads = [category_key(",".join(pieces[:length])) for length in range(1, len(pieces) + 1)]
+        length = max((length for length, head in enumerate(heads, 1) if head in answering), default=0)
+        if not length:
             held = examples(f'"{value}"' for value in known)
             raise DataError(f'{context} has no value "{pieces[0]}" (it holds {held}){suggestion(pieces[0], known)}')
-        picked |= found
+        picked |= answering[heads[length - 1]]
         pieces = pieces[length:]
     return picked
 

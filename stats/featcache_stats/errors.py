@@ -55,9 +55,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else plural}"
 
 
+def install_advice(extra: str) -> str:
+    return f'in featcache\'s folder run: pip install ".[{extra}]"'
+
+
 def require_extra(module: str, *, extra: str, purpose: str) -> None:
     """Raise an error with the install command unless the optional `module` is installed."""
     if find_spec(module) is None:
-        raise FeatcacheError(
-            f'{purpose} needs the "{extra}" extra; in featcache\'s folder run: pip install ".[{extra}]"'
-        )
+        raise FeatcacheError(f'{purpose} needs the "{extra}" extra; {install_advice(extra)}')

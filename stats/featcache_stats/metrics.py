@@ -6,7 +6,7 @@ from featcache_stats.arrays import Flags, Floats, Ints
 
 
 def concordance(rank: Ints, risk: Floats, cases: Floats, controls: Floats, strata: Ints | None = None) -> Floats:
-    """The share of pairs, within `strata` if given, in which the case that ranks before a control has the higher risk."""
+    """The share of pairs, within `strata` if given, in which a case that ranks before a control has more risk."""
     from featcache_stats.concordance import count_pairs  # Numba is slow to import
 
     parts: list[Flags | slice] = [slice(None)] if strata is None else [strata == each for each in np.unique(strata)]

@@ -38,6 +38,9 @@ class Outcome(ABC):
         """The outcome of the patients at `rows`, in that order."""
         return replace(self, patients=self.patients[rows], values=self.values[rows])
 
+    def among(self, patients: pd.Index) -> Self:
+        return self.take(self.patients.isin(patients))
+
     def only(self, patients: Iterable[str], reason: str) -> Self:
         """Keep `patients`, in the outcome's order, and count the others under `reason`."""
         return self.without({reason: list(self.patients.difference(list(patients)))})

@@ -13,7 +13,7 @@ import pandas as pd
 
 from featcache_stats.api import TableOptions
 from featcache_stats.cells import category_key, folded, is_missing, name_key, number, patient_id, pick, tcga_site
-from featcache_stats.errors import DataError, UsageError, examples
+from featcache_stats.errors import DataError, UsageError, counted, examples
 from featcache_stats.tables import Table, no_column, read_table
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ MAX_LEVELS = 20
 Exclusions = dict[str, list[str]]  # a reason, and the patients that it removed
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PatientRows:
     """A table and the patient of each of its rows."""
 
@@ -57,7 +57,7 @@ def read_rows(source: Any, id_names: Sequence[str] = ()) -> PatientRows:
     return PatientRows(table, column, ids).rows(~nobody)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PatientTable:
     """The patients of all the tables. Columns come as Series over `patients`, with NaN or None where missing.
 
@@ -137,7 +137,7 @@ class PatientTable:
             reasons.setdefault(f'no value for "{name}"' if patient in listed else absent, []).append(patient)
         return reasons
 
-    def only(self, patients: Iterable[str], reason: str) -> "PatientTable":
+    def only(self, patients: Iterable[str], reason: str = "not analysed") -> "PatientTable":
         """Keep `patients`, and count the others under `reason`."""
         kept = set(patients)
         gone = [each for each in self.patients if each not in kept]
@@ -145,46 +145,37 @@ class PatientTable:
         return replace(self, sources=sources, excluded=merged(self.excluded, {reason: gone}))
 
     def where(self, rule: str, whole: "PatientTable") -> "PatientTable":
-        """Keep the rows that meet `rule`, whose values must occur somewhere in the `whole` table."""
-        parsed = re.fullmatch(r"([^=<>]+?)\s*(!=|==?)(.*)", rule.strip(), re.DOTALL)
-        if not parsed:
-            raise UsageError(f'--where "{rule}": write COL=VALUE, COL=A,B or COL!=A')
-        name, negated = parsed[1], parsed[2] == "!="
-        named, holders = whole._named(name, parsed[3]), self._holders(name)
-        hits = {id(source): source.table.text(header).isin(named) for source, header in holders}
-        matched = {each for source, _ in holders for each in source.ids[hits[id(source)]]}
-        stated: set[str] = set()
-        for source, header in holders:
-            with_value = set(source.ids[source.table.stated(header).index])
-            stated |= with_value
-            if disputed := (with_value & matched) - set(source.ids[hits[id(source)]]):
-                raise DataError(f"{self.describe(name)} differs for patient {min(disputed)}; {self._qualify(name)}")
-        unknown = set(self.patients) - stated
-        kept = matched | (unknown if any(map(is_missing, named)) else set())
-        if negated:
-            others = {
-                each
-                for source, header in holders
-                for each in source.ids[source.table.stated(header).index.difference(source.ids.index[hits[id(source)]])]
-            }
-            kept = others | (unknown - kept)
-            if kept & unknown:
-                log.info(
-                    '--where %s keeps %d patients with no value; add ",NA" to drop them', rule, len(kept & unknown)
-                )
+        """Keep the rows that meet `rule`, whose values must occur somewhere in the `whole` table.
+
+        A patient with no value, or with no row in the column's table, equals NA and differs from anything else.
+        """
+        name, negated, typed = _parse_rule(rule)
+        named = whole._named(name, typed)
+        keeps_unknown = ("" in named) != negated
+        passed: set[str] = set()
+        failed: set[str] = set()
+        dropped: dict[PatientRows, pd.Series] = {}
+        for source, header in self._holders(name):
+            text = source.table.text(header)
+            known = (text.isin(named) & (text != "")) | text.index.isin(source.table.stated(header).index)
+            meets = (text.isin(named) != negated).where(known, keeps_unknown)
+            some_meet = source.ids.isin(set(source.ids[meets]))
+            passed.update(source.ids[known & meets])
+            failed.update(source.ids[known & ~some_meet])
+            dropped[source] = some_meet & ~meets
+        if passed & failed:
+            raise DataError(f"{self.describe(name)} differs for patient {min(passed & failed)}; {self._qualify(name)}")
+        unknown = set(self.patients) - passed - failed
+        kept = passed | unknown if keeps_unknown else passed
         if not kept:
             raise DataError(f"--where {rule} leaves no patient")
-        excluded = merged(
-            self.excluded, {f"not {rule}": sorted(stated - kept)}, self.lacking(name, sorted(unknown - kept))
-        )
-        sources = []
-        for source in self.sources:
-            keep = source.ids.isin(kept)
-            if id(source) in hits:
-                meets = hits[id(source)] != negated
-                keep &= meets | ~source.ids.isin(set(source.ids[meets]))
-            sources.append(source.rows(keep))
-        return replace(self, sources=tuple(sources), excluded=excluded)
+        if negated and keeps_unknown and unknown:
+            log.info(
+                '--where %s keeps %s with no value; add ",NA" to drop them', rule, counted(len(unknown), "patient")
+            )
+        reasons = merged(self.excluded, {f"fails {rule}": sorted(failed)}, self.lacking(name, sorted(unknown - kept)))
+        sources = tuple(each.rows(each.ids.isin(kept) & ~dropped.get(each, each.ids.isna())) for each in self.sources)
+        return replace(self, sources=sources, excluded=reasons)
 
     def _named(self, name: str, typed: str) -> set[str]:
         holders = self._holders(name)
@@ -258,6 +249,14 @@ def read_patients(options: TableOptions) -> PatientTable:
     for rule in options.where:
         table = table.where(rule, whole)
     return table
+
+
+def _parse_rule(rule: str) -> tuple[str, bool, str]:
+    """The column, whether the rule is negated, and the values."""
+    parsed = re.fullmatch(r"(.*?[^<>!\s])\s*(!=|==?)(.*)", rule.strip(), re.DOTALL)
+    if not parsed:
+        raise UsageError(f'--where "{rule}": write COL=VALUE, COL=A,B or COL!=A')
+    return parsed[1], parsed[2] == "!=", parsed[3]
 
 
 def _check_joins(source: PatientRows, others: Sequence[PatientRows]) -> None:

@@ -25,7 +25,7 @@ def rank_scores(
     """Give each score's metric and its difference from the best score's (or from `against`), best first.
 
     Each score has a value for each of the outcome's patients, in their order. The columns are `score`, and `value` and
-    `difference` with their `_low` and `_high`: paired 95% bootstrap intervals, widened unless the scores are `external`.
+    `difference` with their `_low` and `_high`: paired 95% bootstrap intervals, widened unless `external`.
     """
     arrays = {name: np.asarray(each, float) for name, each in scores.items()}
     values = {name: outcome.metric(each) for name, each in arrays.items()}

@@ -1,6 +1,5 @@
 """The patients of a comparison, with their outcome, scores and variables, and an account of those left out."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,18 +8,18 @@ import pandas as pd
 from featcache_stats.api import CompareOptions, OutcomeOptions
 from featcache_stats.cells import name_key
 from featcache_stats.coding import read_outcomes
+from featcache_stats.comparison.covariates import read_covariate, read_sets, set_label
+from featcache_stats.comparison.horizons import read_clock
 from featcache_stats.comparison.notes import Notes
 from featcache_stats.comparison.orientation import Score, orient
 from featcache_stats.comparison.reference import SCORE, Reference
-from featcache_stats.errors import DataError, UsageError, examples, suggestion
-from featcache_stats.models.terms import is_numeric
+from featcache_stats.errors import DataError, examples
 from featcache_stats.outcomes import Outcome
-from featcache_stats.patients import MAX_LEVELS, PatientTable, merged, read_patients
+from featcache_stats.patients import PatientTable, merged, read_patients
 from featcache_stats.scores import Scores, read_named_scores
 
 FEWEST_PATIENTS = 10
 FEWEST_IN_GROUP = 2  # events, or members of each class
-MAX_CATEGORIES = 100  # of a covariate that is declared categorical
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +53,15 @@ class Cohort:
         return next((each for each in self.scores[:-1] if name_key(each.name) == name_key(name)), None)
 
 
-def set_label(names: Sequence[str]) -> str:
-    return "+".join(names) or "none"
+def check_columns(options: CompareOptions, score_names: Sequence[str]) -> None:
+    """Refuse a wrong column or horizon before the scores, which will have these names, exist."""
+    table = read_patients(options)
+    names = {name for each in read_sets(options.covariates, table, score_names) for name in each}
+    for name in [*names, *options.strata, *filter(None, [options.site])]:
+        if name_key(name) not in map(name_key, score_names):
+            table.describe(name)
+    if options.has_outcome:
+        read_clock(options, read_outcomes(table, options)[0])
 
 
 def assemble(options: CompareOptions, reference: Reference | None, notes: Notes) -> Cohort:
@@ -69,10 +75,11 @@ def assemble(options: CompareOptions, reference: Reference | None, notes: Notes)
         outcome = outcome.without(table.lacking(name, outcome.patients[~stated]))
     _require_enough(outcome, "with an outcome and a score")
 
-    sets = _covariate_sets(options.covariates or (reference.covariates if reference else ()), table, given)
-    names = list({name_key(name): name for each in sets for name in each}.values())
-    analysed = table.only(outcome.patients, "")
-    variables = pd.DataFrame({name: _variable(name, analysed, given, outcome) for name in names}, outcome.patients)
+    typed = options.covariates or (reference.covariates if reference else ())
+    sets = read_sets(typed, table, [each.name for each in given])
+    names = dict.fromkeys(name for each in sets for name in each)
+    analysed = table.only(outcome.patients)
+    variables = pd.DataFrame({name: read_covariate(name, analysed, given, outcome) for name in names}, outcome.patients)
     scores = [orient(each, outcome, options, notes, under_test=each is given[-1]) for each in given]
     cohort = Cohort(
         outcome, tuple(scores), sets, variables, _strata(analysed, options.strata), _sites(analysed, options.site)
@@ -107,48 +114,6 @@ def _require_enough(outcome: Outcome, which: str) -> None:
     for group, (count, fewest) in needs.items():
         if count < fewest:
             raise DataError(f"a comparison needs at least {fewest} {group} {which}, and there are {count}")
-
-
-def _covariate_sets(typed: Sequence[str], table: PatientTable, given: Sequence[Scores]) -> tuple[tuple[str, ...], ...]:
-    score_keys = {name_key(each.name) for each in given}
-    spelling: dict[str, str] = {}
-    sets: dict[frozenset[str], tuple[str, ...]] = {frozenset(): ()}
-    for text in typed:
-        pieces, names = ([] if text.strip() == "none" else text.split("+")), []
-        while pieces:  # the longest known name first, since a column may be called "CD8+ cells"
-            heads = ["+".join(pieces[:length]).strip() for length in range(len(pieces), 0, -1)]
-            name = next((each for each in heads if name_key(each) in score_keys or table.has(each)), heads[-1])
-            if not name or (re.search("[,*]", name) and not table.has(name)):
-                raise UsageError(f'--covariates "{text}": join the names of columns with +, as in age+idh')
-            names.append(spelling.setdefault(name_key(name), name))
-            pieces = pieces[name.count("+") + 1 :]
-        sets.setdefault(frozenset(names), tuple(dict.fromkeys(names)))
-    return tuple(sets.values())
-
-
-def _variable(name: str, table: PatientTable, given: Sequence[Scores], outcome: Outcome) -> pd.Series:
-    key, tested, own = name_key(name), given[-1], outcome.options
-    score = next((each for each in given[:-1] if name_key(each.name) == key), None)
-    if score is not None:
-        if table.has(name) and name_key(score.column) != key:
-            raise UsageError(
-                f'"{name}" is both a column and a score; rename the score, as in --scores {name}_score=...'
-            )
-        return score.single().reindex(outcome.patients)
-    if key == name_key(tested.name) and (not table.has(name) or key == name_key(tested.column)):
-        raise UsageError(f'"{name}" is the score under test (the last --scores), so it cannot be a covariate too')
-    if key in {name_key(each) for each in (own.time, own.event, own.follow_up, own.target, *own.label) if each}:
-        raise UsageError(f'"{name}" is part of the outcome, so it cannot be a covariate too')
-    if not table.has(name) and (hint := suggestion(name, [each.name for each in given[:-1]])):
-        raise DataError(f'--covariates: there is no column or score "{name}"{hint}')
-    values = table.variable(name)
-    limit = MAX_CATEGORIES if table.is_categorical(name) else MAX_LEVELS
-    if not is_numeric(values) and values.nunique() > limit:
-        raise DataError(
-            f"{table.describe(name)} holds {values.nunique()} different texts ({examples(values.dropna().unique(), 3)}); "
-            f"write numbers without words, or merge the categories to {MAX_LEVELS} ({MAX_CATEGORIES} with --categorical)"
-        )
-    return values
 
 
 def _strata(table: PatientTable, names: Sequence[str]) -> pd.Series | None:

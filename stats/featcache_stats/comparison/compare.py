@@ -10,7 +10,7 @@ from featcache_stats.api import CompareOptions, ComparisonResult
 from featcache_stats.comparison import describe, estimates, figures, folder, performance, verdict
 from featcache_stats.comparison.canvas import Picture, drawing
 from featcache_stats.comparison.cohort import Cohort, assemble
-from featcache_stats.comparison.horizons import read_clock
+from featcache_stats.comparison.horizons import read_clock, within_follow_up
 from featcache_stats.comparison.measures import Measurer
 from featcache_stats.comparison.notes import Notes
 from featcache_stats.comparison.reference import RECORD, SCORE, Reference, Spread, digests
@@ -65,10 +65,10 @@ def compare(options: CompareOptions) -> ComparisonResult:
 def _prepare(options: CompareOptions, reference: Reference | None) -> Analysis:
     notes = Notes()
     cohort = assemble(options, reference, notes)
-    clock = read_clock(options, cohort.outcome, notes)
+    rows = [Row(cohort, names) for names in cohort.sets]
+    clock = within_follow_up(read_clock(options, cohort.outcome), main_row(rows).outcome, notes)
     measurer = Measurer(clock, min(options.bootstrap, MEASURE_DRAWS), options.seed)
     threshold = performance.threshold_of(cohort, options.threshold, reference)
-    rows = [Row(cohort, names) for names in cohort.sets]
     analysis = Analysis(options, reference, cohort, rows, measurer, threshold, notes)
     analysis.tables["exclusions"] = describe.exclusions(cohort, rows)
     analysis.tables["cohort"] = describe.characteristics(cohort, clock)
@@ -154,7 +154,7 @@ def _write(analysis: Analysis, table: pd.DataFrame, out: Path, earlier: list[Pat
     write_page(
         out / folder.REPORT,
         TEMPLATES / "report.html",
-        title=f"Does {'the score' if cohort.score.name == 'score' else cohort.score.name} add to the clinical variables?",
+        title=verdict.question(analysis.main),
         analysis=analysis,
         comparison=table.to_dict("records"),
         tables={name: each.to_dict("records") for name, each in analysis.tables.items()},

@@ -82,7 +82,8 @@ def still_followed(outcome: Survival, times: Floats, *, before: bool = False) ->
     return curve[np.searchsorted(lost_at, times, side="left" if before else "right")]
 
 
-def read_clock(options: CompareOptions, outcome: Outcome, notes: Notes) -> Clock:
+def read_clock(options: CompareOptions, outcome: Outcome) -> Clock:
+    """The unit of time, and the horizons that the user typed."""
     if not isinstance(outcome, Survival):
         if options.horizon or options.time_unit:
             raise UsageError("--horizon and --time-unit go with a survival outcome")
@@ -90,19 +91,24 @@ def read_clock(options: CompareOptions, outcome: Outcome, notes: Notes) -> Clock
     if len(options.horizon) > MAX_HORIZONS:
         raise UsageError(f"give at most {MAX_HORIZONS} horizons")
     column = str(outcome.options.time)
-    unit = options.time_unit or next(
-        (each for each, name in _UNIT_NAMES.items() if re.search(name, column.lower())), None
-    )
-    horizons = dict(sorted((_horizon(each, unit, column) for each in options.horizon), key=lambda pair: pair[1]))
-    first, last = outcome.time[outcome.event].min(), outcome.time.max()
-    for label, time in list(horizons.items()):
-        if not first <= time < last:
+    named = (unit for unit, pattern in _UNIT_NAMES.items() if re.search(pattern, column.lower()))
+    unit = options.time_unit or next(named, None)
+    horizons = (_horizon(each, unit, column) for each in options.horizon)
+    return Clock(unit, dict(sorted(horizons, key=lambda pair: pair[1])))
+
+
+def within_follow_up(clock: Clock, outcome: Outcome, notes: Notes) -> Clock:
+    """Keep the horizons at which these patients can be judged, or else choose some."""
+    if not isinstance(outcome, Survival):
+        return clock
+    column, first, last = str(outcome.options.time), outcome.time[outcome.event].min(), outcome.time.max()
+    kept = {label: time for label, time in clock.horizons.items() if first <= time < last}
+    for label, time in clock.horizons.items():
+        if label not in kept:
             fault, limit = ("before the first event", first) if time < first else ("past the last follow-up", last)
-            notes.add(
-                f"The horizon of {label} is {fault} ({_horizon(f'{limit:g}', unit, column)[0]}), so it is left out."
-            )
-            del horizons[label]
-    return Clock(unit, horizons or dict(_usual(outcome, unit, column)))
+            limit_label, _ = _horizon(f"{limit:g}", clock.unit, column)
+            notes.add(f"The horizon of {label} is {fault}, at {limit_label}, so it is left out.")
+    return Clock(clock.unit, kept or dict(_usual(outcome, clock.unit, column)))
 
 
 def _usual(outcome: Survival, unit: TimeUnit | None, column: str) -> Sequence[tuple[str, float]]:

@@ -65,7 +65,8 @@ def orient(scores: Scores, outcome: Outcome, options: CompareOptions, notes: Not
     if observed is not None:
         _check_same_people(scores.name, observed, outcome, notes)
     shares = None if observed is None or not outcome.score_classes else _shares(observed)
-    score = Score(scores.name, values, rule, scores.threshold, shares)
+    threshold = scores.threshold if options.threshold is None else options.threshold
+    score = Score(scores.name, values, rule, threshold, shares)
     return _reversed(score) if claim == -1 else score
 
 

@@ -15,6 +15,7 @@ from featcache_stats.comparison.orientation import Score
 from featcache_stats.comparison.predictions import Model, Prediction, cross_validated
 from featcache_stats.comparison.reference import Reference
 from featcache_stats.comparison.rows import Row
+from featcache_stats.errors import UsageError
 from featcache_stats.models.added_value import Z, widening
 from featcache_stats.models.families import SMALLEST_PROBABILITY, family_of
 from featcache_stats.outcomes import Binary, Classes, Outcome, Survival
@@ -114,9 +115,11 @@ def threshold_of(cohort: Cohort, typed: float | None, reference: Reference | Non
     """The score from which a patient is called positive, and where it comes from: never from the tested outcomes."""
     score = cohort.score
     if not (isinstance(cohort.outcome, Binary) and score.rule.directed):
+        if typed is not None:
+            raise UsageError("--threshold goes with a binary outcome and a score of that outcome")
         return None
     choices = (
-        (typed, "as given"),
+        (None if typed is None else score.threshold, "as given"),
         (reference.threshold if reference else None, "the development cohort's threshold"),
         (score.threshold, "the share of positives in training"),
         (0.5 if score.is_probability else None, "the default for a probability"),
@@ -143,7 +146,7 @@ def between_scores(cohort: Cohort, measurer: Measurer) -> pd.DataFrame:
     """The score under test against each other one, on the patients who have both."""
     lines = []
     for other in cohort.scores[:-1]:
-        outcome = cohort.outcome.only(other.values.index, "")
+        outcome = cohort.outcome.among(other.values.index)
         pair = [_facing(each, outcome) for each in (cohort.score, other)]
         if min(outcome.counts().values()) < 2 or pair[0] is None or pair[1] is None:
             continue

@@ -65,7 +65,7 @@ class Reference:
         return tuple(self.models)
 
     def new_patients(self, outcome: Outcome, scores: Scores) -> Outcome:
-        """Leave out the reference's own patients. Equal ids alone prove nothing: two hospitals each have a patient 17."""
+        """Leave out the reference's own patients. An id alone proves nothing: every hospital has a patient 17."""
         if not outcome.is_like(self.predicts, self.classes):
             raise DataError(f"the reference is about {self.predicts}, and this comparison about {outcome.description}")
         agrees = {

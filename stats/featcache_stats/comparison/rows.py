@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from featcache_stats.arrays import Floats
-from featcache_stats.comparison.cohort import Cohort, set_label
+from featcache_stats.comparison.cohort import Cohort
+from featcache_stats.comparison.covariates import set_label
 from featcache_stats.models.added_value import Evidence
 from featcache_stats.models.bootstrap import OutOfBag, out_of_bag
 from featcache_stats.models.families import Family, Fit, family_of

@@ -58,7 +58,7 @@ def groupings(cohort: Cohort, reference: Reference | None) -> Iterator[Grouping]
 
 def kaplan_meier(grouping: Grouping, survival: Survival, clock: Clock) -> tuple[Picture, list[dict[str, object]]]:
     """The figure, and its lines of the table of groups."""
-    outcome, groups = survival.only(grouping.groups.index, ""), grouping.groups
+    outcome, groups = survival.among(grouping.groups.index), grouping.groups
     in_years = clock.unit is not None and outcome.time.max() * DAYS[clock.unit] > 3 * DAYS["years"]
     time = outcome.time * DAYS[clock.unit] / DAYS["years"] if clock.unit and in_years else outcome.time
     levels = list(groups.cat.categories)

@@ -7,12 +7,12 @@ from statsmodels.stats.multitest import multipletests
 
 from featcache_stats.api import Verdict
 from featcache_stats.comparison.rows import Row
-from featcache_stats.models.added_value import ALPHA, Evidence, Z
+from featcache_stats.models.added_value import ALPHA, Evidence, Z, widening
 from featcache_stats.pages import decimal, p_text
 
 # Each sensitivity analysis: how a sentence names it, and what the score may reflect if it fails there.
 SITES = ("when patients are compared only within their site", "differences between sites")
-SPLINES = ("when numeric covariates may have curved effects", "such a curve")
+SPLINES = ("when numeric covariates may have curved effects", "a curved effect of a covariate")
 
 
 def holm(rows: Sequence[Row]) -> list[float]:
@@ -25,40 +25,45 @@ def verdict(row: Row, p_holm: float) -> Verdict:
     return "adds" if all(each.significant for each in _sensitivity(row).values()) else "qualified"
 
 
+def question(row: Row) -> str:
+    return f"Does {_score(row)} {'add to' if row.names else 'predict'} {_covariates(row) or row.outcome.subject}?"
+
+
 def finding(row: Row, numbers: Mapping[str, Any], *, adjusted: bool) -> str:
     """`numbers` is the row as it stands in comparison.csv."""
-    outcome, score = row.outcome, row.cohort.score.name
-    subject = "The score" if score == "score" else f'The score "{score}"'
-    covariates = " and ".join(filter(None, [", ".join(row.names[:-1]), *row.names[-1:]]))
-    claim = f"adds to {covariates} in predicting {outcome.subject}" if row.names else f"predicts {outcome.subject}"
-    metric = f"{outcome.metric_name} {decimal(numbers['with'])}"
+    outcome, score = row.outcome, _score(row)
+    subject = score[0].upper() + score[1:]
+    claim, metric = f"predicts {outcome.subject}", decimal(numbers["with"])
     if row.names:
-        metric = (
-            f"{outcome.metric_name} {decimal(numbers['without'])} without it and {decimal(numbers['with'])} with it"
-        )
+        claim = f"adds to {_covariates(row)} in predicting {outcome.subject}"
+        metric = f"{decimal(numbers['without'])} without it and {metric} with it"
     p = p_text(numbers["p_holm"], "adjusted p" if adjusted else "p")
-    figures = f"({metric}; {p}; {len(outcome):,} patients)"
-
-    def told(significant: bool) -> list[tuple[str, str]]:
-        checks = _sensitivity(row).items()
-        return [
-            (f"{when} ({p_text(each.p_value, 'p')})", why)
-            for (when, why), each in checks
-            if each.significant == significant
-        ]
+    figures = f"({outcome.metric_name} {metric}; {p}; {len(outcome):,} patients)"
+    checks = _sensitivity(row)
+    told = {name: f"{name[0]} ({p_text(each.p_value, 'p')})" for name, each in checks.items()}
+    held = " and ".join(told[name] for name, each in checks.items() if each.significant)
+    failed = [name for name, each in checks.items() if not each.significant]
 
     if numbers["verdict"] == "adds":
-        held = " and ".join(when for when, _ in told(True))
         return f"{subject} {claim} {figures}." + (f" This holds {held}." if held else "")
     if numbers["verdict"] == "qualified":
-        failed, reasons = (" or ".join(each) for each in zip(*told(False), strict=True))
-        return f"{subject} may only reflect {reasons}: it passes the main test {figures}, but not {failed}."
-    sentence = f"There is no evidence at the 5% level that t{subject[1:]} {claim} {figures}."
-    if not row.evidence.as_claimed and row.evidence.likelihood_ratio > Z**2:
+        reasons, where = " or ".join(why for _, why in failed), " or ".join(map(told.__getitem__, failed))
+        return f"{subject} may only reflect {reasons}: it passes the main test {figures}, but not {where}."
+    sentence = f"There is no evidence at the 5% level that {score} {claim} {figures}."
+    if not row.evidence.as_claimed and row.evidence.likelihood_ratio > (Z * widening(external=False)) ** 2:
         return f"{sentence} It runs backwards: check that higher scores stand for a higher risk or outcome."
-    if not row.evidence.significant and told(True):
-        return f"{sentence} It does pass {' and '.join(when for when, _ in told(True))}, so the matter is open."
+    if held and not row.evidence.significant:
+        return f"{sentence} It does pass {held}, so the matter is open."
     return sentence
+
+
+def _score(row: Row) -> str:
+    name = row.cohort.score.name
+    return "the score" if name == "score" else f"the score “{name}”"
+
+
+def _covariates(row: Row) -> str:
+    return " and ".join(filter(None, [", ".join(row.names[:-1]), *row.names[-1:]]))
 
 
 def _sensitivity(row: Row) -> dict[tuple[str, str], Evidence]:

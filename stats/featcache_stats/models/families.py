@@ -22,6 +22,7 @@ from featcache_stats.outcomes import Binary, Classes, Numeric, Outcome, Survival
 T = TypeVar("T", bound=Outcome)
 
 SMALLEST_PROBABILITY = 1e-6
+EXTREME_RANGE = 100  # of a linear predictor
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +112,7 @@ class Family(ABC, Generic[T]):
 
 class Cox(Family[Survival]):
     name = "Cox proportional-hazards regression (Efron's method for ties)"
-    library = "lifelines"
+    library = "lifelines and statsmodels"
     ratio_name = "hazard ratio"
 
     def design(self, covariates: Floats, score: Floats | None) -> Floats:
@@ -145,6 +146,13 @@ class Cox(Family[Survival]):
         return Problem(newton.COX, design, self.outcome.values[:, 1], time=self.outcome.time, strata=self.strata)
 
     def _library_fit(self, design: Floats, start: Floats, check_hazards: bool) -> _LibraryFit:
+        # lifelines is slow with many strata, and overflows where a column all but fixes the order of the events.
+        if (self.strata is not None and len(start) and not check_hazards) or np.ptp(design @ start) > EXTREME_RANGE:
+            from statsmodels.duration.hazard_regression import PHReg
+
+            time, event = self.outcome.values.T
+            return _from_statsmodels(PHReg(time, design, status=event, strata=self.strata, ties="efron"), start)
+
         from lifelines import CoxPHFitter
         from lifelines.statistics import proportional_hazard_test
 
@@ -183,7 +191,7 @@ class Logistic(Family[Binary]):
 class Multinomial(Family[Classes]):
     """Each class has its own coefficients of the covariates; the logarithms of the class probabilities share one.
 
-    That leaves one signed coefficient to test, as for the other outcomes. The design has a row for each patient and class.
+    That leaves one signed coefficient to test, as for any outcome. The design has a row for each patient and class.
     """
 
     name = "multinomial logistic regression"
@@ -240,8 +248,10 @@ class Linear(Family[Numeric]):
 
 def _from_statsmodels(model: Any, start: Floats) -> _LibraryFit:
     """L-BFGS, because under separation Newton's method would run on until the Hessian is singular."""
-    fitted = model.fit(start_params=start, method="lbfgs", disp=False)
-    return _LibraryFit(fitted.params, np.linalg.pinv(-model.hessian(fitted.params)), model.loglike(fitted.params))
+    from statsmodels.base.model import LikelihoodModel
+
+    best = LikelihoodModel.fit(model, start, method="lbfgs", disp=False, skip_hessian=True).params
+    return _LibraryFit(best, np.linalg.pinv(np.nan_to_num(-model.hessian(best))), model.loglike(best))
 
 
 FAMILIES: dict[str, type[Family[Any]]] = {

@@ -17,6 +17,7 @@ ESTIMATED, ALIASED, UNBOUNDED = range(3)
 
 MAX_STEPS = 60
 SINGULAR = 1e-10  # a pivot, as a share of its column's sum of squares
+LARGEST_PREDICTOR = 300  # the square of its exponential must be finite
 STILL_MOVING = 0.05  # a last step this long, in standard deviations, gained nothing: the maximum is at infinity
 
 _compiled = njit(cache=True, nogil=True, error_model="numpy")
@@ -80,7 +81,7 @@ def _maximise(
     """`data` is the design, then y, then the weights. `rows` and `small` are scratch space."""
     p = len(beta)
     gradient, step, squares = small[p], small[p + 1], small[p + 2]
-    best, first = -math.inf, True
+    best, first, length = -math.inf, True, 1.0
     for _ in range(MAX_STEPS):
         _predict(data, beta, m, rows[0])
         for j in range(p):
@@ -88,9 +89,9 @@ def _maximise(
                 small[j, k] = 0.0
         value = _cox(kind, data, keys, m, rows, small) if kind >= COX else _glm(kind, data, m, rows)
         if not first and not value >= best:
+            length /= 2
             for j in range(p):
-                step[j] /= 2
-                beta[j] -= step[j]
+                beta[j] -= length * step[j]
             continue
         _add_products(data, m, rows, small)
         gain = _solve(small, gradient, squares, step, fate, ALIASED if first else UNBOUNDED)
@@ -101,9 +102,12 @@ def _maximise(
             beta[j] = 0.0 if restart else beta[j] + step[j]
             fate[j] = ESTIMATED if restart else fate[j]
         if not restart:
-            best, first = value, False
+            best, first, length = value, False, 1.0
             if gain < tolerance or kind == LINEAR:
                 break
+    else:
+        for j in range(p):  # back to the last point that was seen to be good
+            beta[j] -= length * step[j]
     for j in range(p):
         if kind != LINEAR and abs(step[j]) > STILL_MOVING:
             fate[j] = UNBOUNDED
@@ -142,6 +146,8 @@ def _cox(kind: int, data: Floats, keys: Ints, m: int, rows: Floats, small: Float
             total = 0.0
             for j in range(p):
                 at_risk[j], dying[j] = 0.0, 0.0
+        if abs(eta[i]) > LARGEST_PREDICTOR:
+            return -math.inf
         risk[i], hazard[i], own[i] = w[i] * math.exp(eta[i]), 0.0, 0.0
         total += risk[i]
         for j in range(p):
@@ -172,7 +178,7 @@ def _cox(kind: int, data: Floats, keys: Ints, m: int, rows: Floats, small: Float
         total = hazard[i] + (total if i < m - 1 and keys[0, i] == keys[0, i + 1] else 0.0)
         rows[2, i] = risk[i] * (total - own[i])
         rows[1, i] = w[i] * y[i] - rows[2, i]
-    return value if math.isfinite(value) else -math.inf
+    return value
 
 
 @_vectorised

@@ -62,7 +62,7 @@ class Problem:
 
     def solve(self, counts: Floats) -> Solution:
         """Fit each row of `counts`, (draws, patients): how often each patient was drawn."""
-        bounded = (self.whole.fates != newton.UNBOUNDED).all()
+        bounded = (self.whole.fates != newton.UNBOUNDED).all()  # else the cohort's fit is a poor start
         return self._solve(counts, self.whole.coefficients[0] if bounded else self._zero, DRAW_TOLERANCE)
 
     def predict(self, solution: Solution) -> Floats:
