@@ -48,6 +48,7 @@ class FitOptions(
             raise UsageError("give an outcome: --time with --event, or --label, or --target")
         if self.split_file is not None and (self.repeats or self.folds or self.split_by_site or self.site):
             raise UsageError("--split-file decides the splits, so leave out --repeats, --folds and the site options")
+        self.check_finetuning(has_label=bool(self.label))
         self.share_of_splits()
         schedules_of(self)
 

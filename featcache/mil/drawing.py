@@ -1,6 +1,7 @@
 """Values of patches as pictures, and as GeoJSON for QuPath."""
 
 import json
+import textwrap
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from featcache_stats.files import replacing
 
 PANEL_INCHES = 4.5
 PANELS_IN_A_ROW = 3
+LETTERS_AN_INCH = 9
 OPACITY = 0.75
 
 
@@ -54,7 +56,8 @@ class Layer:
 
 
 def _save(figure: Figure, title: str, path: Path) -> None:
-    figure.suptitle(title, fontsize=11, parse_math=False, wrap=True)
+    columns = int(figure.get_figwidth() * LETTERS_AN_INCH)
+    figure.suptitle("\n".join(textwrap.fill(line, columns) for line in title.splitlines()), size=11, parse_math=False)
     with replacing(path) as partial, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # an id in a script that the font lacks
         figure.savefig(partial, format="png", dpi=150, pil_kwargs={"compress_level": 2})

@@ -12,7 +12,8 @@ log = logging.getLogger(__name__)
 WATCH_SECONDS = 3.0
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
+    """Round a time to seconds, minutes or hours."""
     if seconds < 100:
         return f"{max(seconds, 1):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
@@ -34,6 +35,6 @@ class Estimate:
                 self._start = monotonic()
             elif not self._told and (elapsed := monotonic() - self._start) > WATCH_SECONDS:
                 self._told = True
-                least, most = (_duration(elapsed / self._steps * steps) for steps in (self._fewest, self._most))
+                least, most = (duration(elapsed / self._steps * steps) for steps in (self._fewest, self._most))
                 log.info("That should take %s", f"about {most}" if least == most else f"between {least} and {most}")
             self._steps += 1

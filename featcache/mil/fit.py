@@ -31,7 +31,7 @@ def fit(options: FitOptions) -> FitResult:
     plan, device = plan_fit(options), choose_devices(options.device)[0]
     for each in plan.fits:
         each.folder.check(each.settings, overwrite=options.overwrite)
-    wanted = [each for each in plan.fits if options.overwrite or not each.folder.finished]
+    wanted = [each for each in plan.fits if options.overwrite or not each.folder.whole]
     if not wanted and options.split is None:
         raise DataError(f"{options.out} already holds this run, finished; train it again with --overwrite")
 

@@ -15,7 +15,7 @@ from featcache.mil.batches import batch_patches, in_turn
 from featcache.mil.heads.base import Head
 from featcache.mil.heads.registry import HEADS
 from featcache.mil.losses import OBJECTIVES, Objective
-from featcache.mil.presets import schedule_for
+from featcache.mil.presets import schedules_for
 from featcache.mil.schedule import Schedule
 from featcache.mil.streams import side_by_side
 from featcache.mil.training import Curve, outputs_for, train
@@ -170,5 +170,5 @@ def cross_validate(
 
     `settings` are fields of `Schedule`, in place of the head's defaults.
     """
-    task = Task(HEADS[head], OBJECTIVES[outcome.loss](outcome), [schedule_for(head, settings)], seed)
+    task = Task(HEADS[head], OBJECTIVES[outcome.loss](outcome), schedules_for(head, settings, {}), seed)
     return pooled(fit_splits(task, MemoryBags.of(arrays), dict(enumerate(splits, 1))), splits, len(outcome))

@@ -35,6 +35,11 @@ class RunFolder:
     def finished(self) -> bool:
         return self.started and (self.path / METRICS).is_file()
 
+    @property
+    def whole(self) -> bool:
+        """Whether the run is finished and has lost none of its files."""
+        return all(each.is_file() for each in self.files()) and len(self._models()) == self.settings()["splits"]
+
     def model_path(self, number: int) -> Path:
         return self.path / MODELS / f"split-{number:02}.safetensors"
 
@@ -82,8 +87,8 @@ class RunFolder:
             )
 
     def resumes(self, settings: Mapping[str, Any]) -> bool:
-        """Say whether the folder holds this very run, unfinished."""
-        return self.started and not self.finished and not self.changes(settings)
+        """Say whether the folder holds this very run, unfinished or with files missing."""
+        return self.started and not self.whole and not self.changes(settings)
 
     def begin(self, settings: Mapping[str, Any]) -> None:
         """Make this the folder of a fit that passed `check`. Unless it resumes, an earlier run's files are deleted."""

@@ -1,6 +1,7 @@
 """One step of Adam, with the schedule's penalties, annealing and Lookahead."""
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -22,21 +23,21 @@ class Optimiser:
         tuned = [] if encoder is None else [value for value in encoder.parameters() if value.requires_grad]
         self._rates = [schedule.learning_rate, schedule.learning_rate, schedule.encoder_rate]
         groups = [
-            {"params": self._weights, "weight_decay": schedule.weight_decay},
+            {"params": self._weights, "weight_decay": schedule.l2},
             {"params": biases},
             {"params": tuned},
         ]
-        self._adam = torch.optim.AdamW(groups, weight_decay=0, fused=True)
+        self._adam = torch.optim.Adam(groups, fused=True)
         lookahead = [*self._weights, *biases, *tuned] if schedule.optimiser == "lookahead" else []
         self._slow = [(fast, fast.detach().clone()) for fast in lookahead]
 
     def step(self, loss: Tensor) -> None:
-        if self._schedule.l1:
-            loss = loss + self._schedule.l1 * sum(weight.abs().sum() for weight in self._weights)
         annealed = (1 + math.cos(math.pi * self._steps / self._total_steps)) / 2 if self._schedule.cosine else 1
         for group, rate in zip(self._adam.param_groups, self._rates, strict=True):
             group["lr"] = rate * annealed
         loss.backward()
+        for weight in self._weights if self._schedule.l1 else ():
+            cast(Tensor, weight.grad).add_(weight.detach().sign(), alpha=self._schedule.l1)
         self._adam.step()
         self._adam.zero_grad()
         self._steps += 1

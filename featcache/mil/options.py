@@ -63,8 +63,8 @@ class ScheduleOptions(Options):
     patches: int | None = option("Patches of each patient in a step; 0 is all.", None, metavar="N", ge=0)
     hidden: int | None = option("Hidden units; a multiple of 4.", None, metavar="N", ge=4, le=4096, multiple_of=4)
     learning_rate: float | None = option("The head's learning rate.", None, metavar="RATE", gt=0)
-    weight_decay: float | None = option("Decoupled weight decay of the head.", None, metavar="X", ge=0)
     l1: float | None = option("An L1 penalty on the head's weights.", None, metavar="X", ge=0)
+    l2: float | None = option("An L2 penalty on the head's weights.", None, metavar="X", ge=0)
     dropout: float | None = option("Dropout before the head's last layer.", None, metavar="P", ge=0, lt=1)
 
 

@@ -122,7 +122,7 @@ def _settings(plan: Plan, outcome: Outcome, patients: Sequence[Patient], splits:
         "data": {
             "patients": digest(list(outcome.patients)),
             "outcomes": digest(outcome.values.tolist()),
-            "slides": digest([[(each.fingerprint, len(each.rows)) for each in one.slides] for one in patients]),
+            "slides": digest([[(each.source, len(each.rows)) for each in one.slides] for one in patients]),
             "splits": digest([[rows.tolist() for rows in vars(split).values()] for split in splits]),
         },
     }

@@ -30,17 +30,26 @@ class Preset:
 
 DEFAULT_OPTIONS = {"head": "mean", "folds": 4, "repeats": 8}
 
-HEAD_DEFAULTS: dict[str, dict[str, Any]] = {
-    "mean": {"patches": None, "validation_patches": None},
-    "linear": {"patches": None, "validation_patches": None},
-}
+HEAD_DEFAULTS = {
+    "mean": Preset(
+        schedule={"patches": None, "validation_patches": None, "hidden": 128, "l1": 0.001, "l2": 0.01, "patience": 8}
+    ),
+    # A ridge model: each penalty is trained to convergence, and only then validated.
+    "linear": Preset(
+        schedule={
+            "patches": None, "validation_patches": None, "batch_size": 512, "epochs": 1, "epoch_steps": 100,
+            "learning_rate": 0.05, "cosine": True,
+        },
+        search={"l2": (10.0, 1.0, 0.1, 0.01)},
+    ),
+}  # fmt: skip
 
 PRESETS = {
     None: Preset(),
     "jiang": Preset(
         schedule={
             "batch_size": 8, "patches": 8, "validation_patches": 100, "cosine": True, "augment": True,
-            "epoch_steps": 320, "epochs": 10, "patience": 3, "dropout": 0.0, "weight_decay": 0.0,
+            "epoch_steps": 320, "epochs": 10, "patience": 3, "l2": 0.0,
         },
         search={"learning_rate": (1e-4, 1e-3), "l1": (0.01, 0.001)},
     ),
@@ -48,7 +57,8 @@ PRESETS = {
         options={"head": "transmil", "folds": 5, "repeats": 1, "min_focus": 50.0, "min_coverage": 0.2},
         schedule={
             "batch_size": 1, "patches": None, "validation_patches": None, "optimiser": "lookahead",
-            "learning_rate": 2e-4, "balanced": False, "epochs": 40, "patience": 8, "weight_decay": 0.0,
+            "learning_rate": 2e-4, "balanced": False, "epochs": 40, "patience": 8, "l1": 0.0, "l2": 0.0,
+            "epoch_steps": None, "cosine": False,
         },
         search={"dropout": (0.0, 0.25)},
     ),
@@ -56,7 +66,7 @@ PRESETS = {
 
 END_TO_END = {
     "batch_size": 8, "patches": 8, "validation_patches": 32, "learning_rate": 1e-4, "cosine": True,
-    "epoch_steps": 20, "epochs": 20, "patience": 4,
+    "epoch_steps": 20, "epochs": 20, "patience": 4, "l2": 0.0,
 }  # fmt: skip
 
 
@@ -86,10 +96,13 @@ def _typed_grid(search: Sequence[str]) -> dict[str, list[Any]]:
     return grid
 
 
-def schedule_for(head: str, settings: Mapping[str, Any]) -> Schedule:
-    """Return a head's default schedule, with some of its fields changed. 0 patches mean all of them."""
-    schedule = Schedule(**HEAD_DEFAULTS.get(head, {}) | dict(settings))
-    return schedule if schedule.patches else replace(schedule, patches=None, validation_patches=None)
+def schedules_for(head: str, settings: Mapping[str, Any], grid: Grid) -> list[Schedule]:
+    """Return a head's default schedules with some fields set and some searched. 0 patches mean all of them."""
+    defaults = HEAD_DEFAULTS.get(head, Preset())
+    grid = {**{name: values for name, values in defaults.search.items() if name not in settings}, **grid}
+    candidates = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
+    schedules = (Schedule(**{**defaults.schedule, **settings, **candidate}) for candidate in candidates)
+    return [replace(each, patches=None, validation_patches=None) if each.patches == 0 else each for each in schedules]
 
 
 def schedules_of(options: "FitOptions") -> list[Schedule]:
@@ -106,13 +119,10 @@ def schedules_of(options: "FitOptions") -> list[Schedule]:
     if not grid and not end_to_end:
         grid = {name: values for name, values in preset.search.items() if name not in given}
     if end_to_end:
-        settings |= END_TO_END | {"augment": not options.freeze}
+        settings = {"l1": 0.0} | settings | END_TO_END | {"augment": not options.freeze}
         settings |= {"encoder_rate": options.encoder_rate} if options.encoder_rate else {}
     if options.augment != "auto":
         settings["augment"] = options.augment == "on"
     if options.finetune and not end_to_end:
         settings["augment"] = False  # the head gets features that the tuned encoder made once
-
-    head = options.head or _unset(options)["head"]
-    candidates = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
-    return [schedule_for(head, settings | given | candidate) for candidate in candidates]
+    return schedules_for(options.head or _unset(options)["head"], settings | given, grid)

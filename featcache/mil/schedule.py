@@ -8,19 +8,19 @@ from typing import Literal
 class Schedule:
     """The settings of the training loop. A number of patches that is None means all of them."""
 
-    hidden: int = 128
+    hidden: int = 64
     epochs: int = 100  # at most
     epoch_steps: int | None = None  # steps between validations; None is one pass over the training patients
-    patience: int = 10  # epochs without a better validation loss before training stops
+    patience: int = 12  # epochs without a better validation loss before training stops
     batch_size: int = 32  # patients a step
     patches: int | None = 256  # of each patient, in a step
-    validation_patches: int | None = 512
+    validation_patches: int | None = 256
     optimiser: Literal["adam", "lookahead"] = "adam"
-    learning_rate: float = 1e-3
+    learning_rate: float = 3e-3
     encoder_rate: float = 3e-7
     cosine: bool = False
-    weight_decay: float = 0.0
-    l1: float = 0.0
+    l1: float = 0.0  # times the sum of the absolute weights
+    l2: float = 0.0  # times half the sum of the squared weights
     dropout: float = 0.0
     standardise: bool = True  # the features, by the training patients
     balanced: bool = True

@@ -23,7 +23,8 @@ class Slide:
     """A slide's part in a bag: the rows of its features that were selected, in the bag's order."""
 
     id: str
-    fingerprint: str
+    fingerprint: str  # of the slide's file
+    source: str  # of all that its features were made from
     rows: Ints
 
 
@@ -58,7 +59,7 @@ def select(feature_set: FeatureSet, record: SlideRecord, rules: SelectionOptions
         rank = measure("edge", "drop_edge").argsort(kind="stable").argsort()
         keep(f"the {100 * rules.drop_edge:g}% nearest the edge", rank >= int(round(rules.drop_edge * len(rows), 6)))
     ordered = _row_by_row(feature_set, record, rows) if rules.spatial_order else default_rng(0).permutation(rows)
-    return Slide(record.slide_id, record.fingerprint, ordered)
+    return Slide(record.slide_id, record.fingerprint, record.source, ordered)
 
 
 def _row_by_row(feature_set: FeatureSet, record: SlideRecord, rows: Ints) -> Ints:

@@ -17,8 +17,13 @@ R = TypeVar("R")
 MAX_STREAMS = 16  # past this they wait for the interpreter's lock
 
 
-def stream_count(device: torch.device) -> int:
+def _stream_count(device: torch.device) -> int:
     return min(usable_cpus(), MAX_STREAMS) if device.type == "cpu" else 1
+
+
+def _prepare_thread() -> None:
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)  # sharp attention and penalised weights give such tiny numbers, which are slow
 
 
 def side_by_side(work: Callable[[T, Callable[[], None]], R], items: Iterable[T], device: torch.device) -> Iterator[R]:
@@ -29,7 +34,7 @@ def side_by_side(work: Callable[[T, Callable[[], None]], R], items: Iterable[T],
         if stopped.is_set():
             raise CancelledError
 
-    pool = ThreadPoolExecutor(stream_count(device), initializer=torch.set_num_threads, initargs=(1,))
+    pool = ThreadPoolExecutor(_stream_count(device), initializer=_prepare_thread)
     try:
         for done in as_completed([pool.submit(work, item, heed) for item in items]):
             yield done.result()

@@ -5,6 +5,9 @@ from torch import Tensor, nn
 
 from featcache.mil.heads.base import Dice, Head, Linear, Projection, Shape, masked_softmax, weighted_sum
 
+# Attention that can sharpen quickly finds a few telling patches before the head has learnt its patients by heart.
+ATTENTION_GAIN = 8
+
 
 def _average(features: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     shares = mask / mask.sum(-1, keepdim=True)
@@ -56,7 +59,10 @@ class MaxHead(Head):
 
 
 class AttentionHead(Head):
-    """Ilse et al.'s gated attention, over one hidden layer on each patch."""
+    """Ilse et al.'s gated attention, over one hidden layer on each patch.
+
+    The gates see how a patch differs from the mean of its bag, so that a slide's stain does not steer them.
+    """
 
     def __init__(self, shape: Shape, dice: Dice) -> None:
         super().__init__(shape, dice)
@@ -67,6 +73,6 @@ class AttentionHead(Head):
 
     def pool(self, features: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         patches = self.project(features).relu_()
-        content, gate = self.gates(patches).chunk(2, dim=-1)
-        attention = masked_softmax(self.attend(content.tanh() * gate.sigmoid()).squeeze(-1), mask)
+        content, gate = self.gates(patches - _average(patches, mask)[0].unsqueeze(2)).chunk(2, dim=-1)
+        attention = masked_softmax(ATTENTION_GAIN * self.attend(content.tanh() * gate.sigmoid()).squeeze(-1), mask)
         return weighted_sum(attention, patches), attention

@@ -1,0 +1,117 @@
+import pytest
+import torch
+from torch.nn import functional
+from torch.profiler import ProfilerActivity, profile
+
+from featcache.mil.api import FitOptions
+from featcache.mil.heads.base import Dice, Shape
+from featcache.mil.heads.registry import HEADS
+from featcache.mil.heads.transmil import ATTENTION_HEADS
+
+SHAPE = Shape(width=6, hidden=8, outputs=3)
+
+
+def made(name, seeds=(1,)):
+    """A head whose weights are all random, as after training."""
+    head = HEADS[name](SHAPE, Dice(seeds)).requires_grad_(False).eval()
+    noise = Dice(seeds)
+    for weight in head.parameters():
+        weight += 0.4 * (noise.uniform(*weight.shape[1:]) - 0.5)
+    return head
+
+
+def bag(size, seed=0):
+    return torch.randn(size, SHAPE.width, generator=torch.Generator().manual_seed(seed))
+
+
+def alone(head, features):
+    outputs, attention = head(features[None, None], torch.ones(1, 1, len(features), dtype=torch.bool))
+    return outputs[0, 0], attention[0, 0]
+
+
+def linear(layer, values):
+    return values @ layer.weight[0] + layer.bias[0, 0]
+
+
+def test_the_option_offers_every_head():
+    choices = FitOptions.__dataclass_fields__["head"].type.__args__[0].__args__
+    assert set(choices) == set(HEADS)
+
+
+@pytest.mark.parametrize("name", HEADS)
+def test_bags_of_1_7_and_50000_give_the_same_alone_or_batched(name):
+    head, sizes = made(name), (1, 7, 300, 50_000)
+    bags = [bag(size, size) for size in sizes]
+    padded = torch.nn.utils.rnn.pad_sequence(bags, batch_first=True, padding_value=99)
+    outputs, attention = head(padded[None], (torch.arange(max(sizes)) < torch.tensor(sizes)[:, None])[None])
+    for place, features in enumerate(bags):
+        own_outputs, own_attention = alone(head, features)
+        assert own_attention.shape == (len(features),)
+        assert own_attention.sum() == pytest.approx(1, abs=1e-4)
+        torch.testing.assert_close(outputs[0, place], own_outputs, atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(attention[0, place, : len(features)], own_attention, atol=1e-6, rtol=1e-3)
+        assert not attention[0, place, len(features) :].any()
+
+
+@pytest.mark.parametrize("name", HEADS)
+def test_each_model_of_a_group_is_what_it_would_be_alone(name):
+    bags = torch.stack([bag(10, 1), bag(10, 2)])
+    together, _ = made(name, (5, 6))(bags[:, None], torch.ones(2, 1, 10, dtype=torch.bool))
+    for place, seed in enumerate((5, 6)):
+        torch.testing.assert_close(together[place, 0], alone(made(name, (seed,)), bags[place])[0])
+
+
+@pytest.mark.parametrize("name", HEADS)
+def test_only_transmil_minds_the_order(name):
+    head, features = made(name), bag(30)
+    same = torch.allclose(alone(head, features)[0], alone(head, features.roll(4, 0))[0], atol=1e-5)
+    assert same == (name != "transmil")
+
+
+def test_folded_standardisation_equals_standardising_first():
+    head, features = made("abmil"), bag(20)
+    expected = alone(head, features)[0]
+    head.project.centre.fill_(7)
+    head.project.factor.fill_(1 / 30)
+    torch.testing.assert_close(alone(head, 30 * features + 7)[0], expected)
+
+
+def test_mean_and_max_follow_their_formulas():
+    features, mean, peak = bag(9), made("mean"), made("max")
+    torch.testing.assert_close(
+        alone(mean, features)[0], linear(mean.decide, linear(mean.project, features.mean(0)).relu())
+    )
+    torch.testing.assert_close(
+        alone(peak, features)[0], linear(peak.decide, linear(peak.project, features).relu().amax(0))
+    )
+
+
+def test_transmil_equals_plain_attention_and_three_convolutions_on_a_short_bag():
+    head, features, hidden = made("transmil"), bag(16), SHAPE.hidden
+
+    def attend(layer, queries, keys):
+        queries, keys = (functional.layer_norm(each, (hidden,)) for each in (queries, keys))
+        parts = linear(layer.query, queries), linear(layer.key, keys), linear(layer.value, keys)
+        by_head = zip(*(each.chunk(ATTENTION_HEADS, 1) for each in parts), strict=True)
+        mixed = [(q @ k.T / q.shape[1] ** 0.5).softmax(1) @ v for q, k, v in by_head]
+        return linear(layer.mix, torch.cat(mixed, 1))
+
+    tokens = torch.cat([head.token[0, 0], linear(head.project, features).relu()])
+    tokens = tokens + attend(head.first, tokens, tokens)
+    image = tokens[1:].T.reshape(hidden, 4, 4)
+    image = image + sum(
+        functional.conv2d(image, each[0][:, None], padding="same", groups=hidden) for each in head.position.kernels
+    )
+    token = tokens[:1] + attend(head.second, tokens[:1], image.flatten(1).T)
+    expected = linear(head.decide, functional.layer_norm(token[0], (hidden,)))
+    torch.testing.assert_close(alone(head, features)[0], expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*Profiler clears events")
+def test_the_memory_of_transmil_is_linear_in_the_bag():
+    def allocated(size):
+        with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as watched:
+            alone(made("transmil"), bag(size))
+        return sum(max(event.self_cpu_memory_usage, 0) for event in watched.events())
+
+    assert 2 < allocated(16_000) / allocated(4_000) < 4.5
