@@ -107,6 +107,8 @@ def _from_timm(spec: EncoderSpec, patch_size: int) -> tuple[nn.Module, int]:
     if isinstance(model, timm.models.VisionTransformer) and isinstance(model.patch_embed, timm.layers.PatchEmbed):
         side = _whole_tokens(patch_size, model.patch_embed.patch_size[0])
         model.set_input_size(img_size=(side, side))
+        # With its size fixed the model need not look at each batch's, which lets --freeze cut it in two.
+        model.dynamic_img_size, model.patch_embed.flatten = False, True
     else:
         side = model.pretrained_cfg["input_size"][-1] if model.pretrained_cfg.get("fixed_input_size") else patch_size
     return model, side

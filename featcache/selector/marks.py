@@ -89,7 +89,7 @@ def _area(ring: NDArray[np.float64]) -> float:
 
 
 def _at_level_0(image: MarkedImage, record: SlideRecord) -> list[Region]:
-    """An overview spans the whole slide, even if it was stretched to a square. QuPath counts from the slide's bounds."""
+    """An overview spans the whole slide, even if stretched to a square. QuPath counts from the slide's bounds."""
     scale = 1 if image.size is None else np.array([record.width, record.height]) / image.size
     origin = (record.bounds_x, record.bounds_y) if image.size is None else (0, 0)
     return [Region(each.label, [ring * scale + origin for ring in each.rings]) for each in image.regions]

@@ -22,9 +22,9 @@ def draw_smear(
 ) -> tuple[Pixels, NDArray[np.bool_]]:
     """Return the RGB pixels of a smear with a rim of glass, and which of its (rows, columns) fields are good.
 
-    Each field is `field` pixels wide, as is the rim, so patches of that size coincide with fields. A good field is sharp
-    and cell-rich. In a `mutated` smear, half the nuclei of some good fields have a pale cup. Stain depth and cell size vary
-    from smear to smear whatever the mutation, and a poor field may show cups in any smear.
+    Each field is `field` pixels wide, as is the rim, so patches of that size coincide with fields. A good field is
+    sharp and cell-rich. In a `mutated` smear, half the nuclei of some good fields have a pale cup. Stain depth and cell
+    size vary from smear to smear whatever the mutation, and a poor field may show cups in any smear.
     """
     rng = np.random.default_rng(seed)
     depth, size = rng.uniform(0.9, 1.1), rng.uniform(0.92, 1.08)

@@ -50,4 +50,6 @@ def small_network(seed=0, width=16):
         nn.Sequential(nn.Conv2d(inputs, width, 3, 2, 1, bias=False), nn.BatchNorm2d(width), nn.ReLU())
         for inputs in (3, width, width)
     ]
+    for stage in stages:
+        nn.init.kaiming_normal_(stage[0].weight)
     return nn.Sequential(*stages, nn.AdaptiveAvgPool2d(1), nn.Flatten()).eval()

@@ -58,7 +58,7 @@ def test_a_transformers_model_from_the_hub_matches_its_library():
     np.testing.assert_allclose(embed("facebook/dinov2-small", patches), expected, atol=1e-3)
 
 
-@pytest.mark.parametrize(("architecture", "side"), [("test_resnet", 64), ("test_vit", 160), ("test_vit", 70)])
+@pytest.mark.parametrize(("architecture", "side"), [("test_resnet", 64), ("test_vit", 160), ("test_vit2", 70)])
 def test_the_last_corner_is_seen_despite_a_centre_crop_or_a_part_token(tmp_path, architecture, side):
     save_timm(tmp_path, architecture)
     patches = tissue_patches(1, side).repeat(2, axis=0)
@@ -138,3 +138,9 @@ def test_a_module_is_run_in_evaluation_mode_and_left_as_it_was():
 def test_a_module_that_is_no_encoder_is_explained(module, message):
     with pytest.raises(UsageError, match=message):
         embed(module, tissue_patches(1, 32))
+
+
+def test_a_model_that_takes_any_size_gives_what_timm_does_at_another(tmp_path):
+    model, patches = save_timm(tmp_path, "test_vit", dynamic_img_size=True), tissue_patches(2, 96)
+    model.reset_classifier(0)
+    np.testing.assert_allclose(embed(tmp_path, patches), model(normalised(patches)), atol=1e-5)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from featcache_stats.options import Options, option
+from featcache_stats.errors import UsageError
+from featcache_stats.options import Options, flag_name, option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +30,9 @@ class FinetuneOptions(Options):
         lt=1,
     )
     augment: Literal["auto", "on", "off"] = option(
-        "Flips and colour jitter while the encoder trains; auto is on for end-to-end without --freeze.", "auto"
+        "Train on augmented patches: cached views, or with --finetune flips and colour jitter. auto is on for --preset "
+        "jiang, and for end-to-end without --freeze.",
+        "auto",
     )
     encoder: Any = option(
         "The folder (or, from Python, the module) of the encoder to tune, if the features came from one.",
@@ -38,7 +41,17 @@ class FinetuneOptions(Options):
         path=True,
     )
 
+    def check_finetuning(self, *, has_label: bool) -> None:
+        if self.finetune in ("patch", "gdmil") and not has_label:
+            raise UsageError(f"--finetune {self.finetune} needs a --label; for this outcome use --finetune end-to-end")
+        for name in ("freeze", "encoder_rate", "encoder"):
+            if getattr(self, name) not in (None, False) and not self.finetune:
+                raise UsageError(f"{flag_name(name)} needs --finetune")
+        if self.tuned_stages != 1 and not self.freeze:
+            raise UsageError("--tuned-stages needs --freeze")
+
     @property
     def augments(self) -> bool:
+        """Whether the encoder trains on augmented pixels."""
         usual = self.finetune == "end-to-end" and not self.freeze
         return usual if self.augment == "auto" else self.augment == "on"

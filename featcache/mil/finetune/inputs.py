@@ -10,11 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from featcache.cache.pixels import decode_image
 from featcache.cache.store import FeatureSet
 from featcache.cpus import usable_cpus
 from featcache.encoders.spec import Stain
 from featcache.mil.bags import Indices
 from featcache.mil.cohort import Patient
+from featcache.progress import progress_bar
 
 _MOST_READERS = 8
 
@@ -26,21 +28,29 @@ class Inputs(Protocol):
 
 
 class CachedPixels:
-    """(n, h, w, 3) uint8 from the cache, stain-normalised as the set's features were."""
+    """(n, h, w, 3) uint8 from the cache, stain-normalised as the set's features were.
+
+    The JPEG files are first copied to a local one: training wants single patches of many slides, many times over,
+    and each read from a cache costs a millisecond on a disk and far more on object storage.
+    """
 
     def __init__(self, feature_set: FeatureSet, patients: Sequence[Patient], stain: Stain) -> None:
-        slides = [slide for patient in patients for slide in patient.slides]
-        self._kept = [feature_set.pixels(slide.id) for slide in slides]
-        self._slides = np.repeat(np.arange(len(slides)), [len(slide.rows) for slide in slides])
-        self._positions = np.concatenate(
-            [np.searchsorted(kept.rows, slide.rows) for kept, slide in zip(self._kept, slides, strict=True)]
-        )
-        self._stain = stain
+        slides, lengths = [slide for patient in patients for slide in patient.slides], [0]
+
+        def files() -> Iterator[Tensor]:
+            with progress_bar("Reading", total=len(slides), unit="slide") as bar:
+                for slide in slides:
+                    kept = feature_set.pixels(slide.id)
+                    encoded = kept.encoded(np.searchsorted(kept.rows, slide.rows))
+                    lengths.extend(map(len, encoded))
+                    yield torch.from_numpy(np.concatenate(encoded))
+                    bar.update()
+
+        self._bytes = spooled(files()).numpy()
+        self._starts, self._stain = np.cumsum(lengths), stain
 
     def __getitem__(self, patches: Indices) -> Tensor:
-        slides = self._slides[patches]
-        runs = np.split(patches, np.flatnonzero(np.diff(slides)) + 1)
-        pixels = np.concatenate([self._kept[self._slides[run[0]]].read(self._positions[run]) for run in runs])
+        pixels = np.stack([decode_image(self._bytes[self._starts[each] : self._starts[each + 1]]) for each in patches])
         if self._stain != "none":
             from featcache.encoders.stain import normalize_stain
 

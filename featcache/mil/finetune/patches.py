@@ -2,13 +2,14 @@
 patches that it gets right. Only the training patients' patches are ever chosen by their labels.
 """
 
-import copy
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn import functional
 
 from featcache.mil.bags import Indices
 from featcache.mil.batches import in_turn
@@ -16,7 +17,7 @@ from featcache.mil.finetune.bags import Feed, PixelBags
 from featcache.mil.finetune.stages import TunedPart
 from featcache.mil.heads.base import Head
 from featcache.mil.heads.pooling import LinearHead
-from featcache.mil.losses import Classes
+from featcache.mil.losses import Classes, Loss
 from featcache.mil.schedule import Schedule
 from featcache.mil.training import outputs_for, train
 from featcache_stats.errors import counted
@@ -50,6 +51,25 @@ def balanced(labels: Indices, rng: np.random.Generator) -> Indices:
     return np.sort(np.concatenate(drawn))
 
 
+class _PatchClasses(Classes):
+    """Cross-entropy with the classes weighted equally in training, and again among the `validation` patches.
+
+    Without the latter, an epoch that leans to the commoner class would look the best.
+    """
+
+    def __init__(self, labels: Tensor, outputs: int, validation: Indices) -> None:
+        self.labels, self.outputs, self._validation = labels, outputs, torch.from_numpy(validation)
+
+    def loss(self, train: Tensor, *, balanced: bool) -> Loss:
+        weights = torch.zeros(len(self.labels))
+        for part in (train[0].cpu(), self._validation):
+            weights[part] = self._weights(part[None], balanced)[0, self.labels[part]]
+        labels, weights = self.labels.to(train.device), weights.to(train.device)
+        return lambda outputs, patches: (
+            functional.cross_entropy(outputs.mT, labels[patches], reduction="none") * weights[patches]
+        ).mean(1)
+
+
 @dataclass(frozen=True)
 class PatchTraining:
     """The training of one split's encoder, in which every patch is a bag of its own with its patient's label."""
@@ -65,16 +85,14 @@ class PatchTraining:
     def tune(self, tuned: TunedPart, threshold: float | None, name: str) -> None:
         """Train `tuned`, and with a `threshold` train it again on the patches that score above that."""
         owners = np.repeat(np.arange(len(self.sizes)), self.sizes)
-        objective = copy.copy(self.objective)
-        objective.labels = self.objective.labels[owners]
-        labels, bags = objective.labels.numpy(), PixelBags(self.feed, tuned, [1] * len(owners))
+        labels, bags = self.objective.labels.numpy()[owners], PixelBags(self.feed, tuned, [1] * len(owners))
         patches = np.flatnonzero(np.isin(owners, self.split.train))
         tuned.adapts = True
-        head = self._round(bags, objective, patches[balanced(labels[patches], np.random.default_rng(self.seed))])
+        head = self._round(bags, labels, patches[balanced(labels[patches], np.random.default_rng(self.seed))])
         if threshold is None:
             return
         scores = outputs_for(head, bags, in_turn(bags, patches[None], None))[0].softmax(-1).cpu()
-        kept = patches[discriminative(scores, objective.labels[patches], threshold).numpy()]
+        kept = patches[discriminative(scores, torch.from_numpy(labels[patches]), threshold).numpy()]
         if set(labels[kept]) != set(labels[patches]):
             log.warning(
                 "%s: a class has no patch that scores above %g, so the encoder is not retrained", name, threshold
@@ -82,13 +100,14 @@ class PatchTraining:
             return
         left_out = counted(len(self.split.train) - len(set(owners[kept])), "patient")
         log.info("%s: retraining on %d of %d training patches, none from %s", name, len(kept), len(patches), left_out)
-        self._round(bags, objective, kept)
+        self._round(bags, labels, kept)
 
-    def _round(self, bags: PixelBags, objective: Classes, patches: Indices) -> Head:
+    def _round(self, bags: PixelBags, labels: Indices, patches: Indices) -> Head:
         starts = np.cumsum(self.sizes) - self.sizes
         validation = np.concatenate(
             [starts[each] + _evenly(self.sizes[each], VALIDATION_PATCHES) for each in self.split.validation]
         )
+        objective = _PatchClasses(torch.from_numpy(labels), self.objective.outputs, validation)
         head, _ = train(
             LinearHead, bags, objective, self.schedule,
             patients=patches[None], validation=validation[None], seeds=[self.seed], on_step=self.on_step,
@@ -96,7 +115,7 @@ class PatchTraining:
         return head
 
 
-def discriminative(probabilities: torch.Tensor, labels: torch.Tensor, threshold: float) -> torch.Tensor:
+def discriminative(probabilities: Tensor, labels: Tensor, threshold: float) -> Tensor:
     """Which patches are classed rightly, with a probability above `threshold`."""
     best, classed = probabilities.max(-1)
     return (classed == labels) & (best > threshold)

@@ -5,7 +5,6 @@ from typing import Self
 
 import torch
 from torch import Tensor, fx, nn
-from torch.fx.passes.split_module import split_module
 
 from featcache.encoders.graphs import trace
 from featcache.encoders.networks import Network
@@ -95,8 +94,14 @@ def _cut(
     for node in graph.graph.nodes:
         if node.target in trained or not after.isdisjoint(node.all_input_nodes):
             after.add(node)
-    crossing = {source for node in after for source in node.all_input_nodes} - after
-    if len(crossing) != 1 or crossing.pop().op == "placeholder":
+    crossing = list({source for node in after for source in node.all_input_nodes} - after)
+    if len(crossing) != 1 or crossing[0].op == "placeholder":
         return None
-    halves = split_module(graph, graph, lambda node: int(node in after))
-    return halves.get_submodule("submod_0"), halves.get_submodule("submod_1")
+    frozen, tuned = fx.Graph(), fx.Graph()
+    early: dict[fx.Node, fx.Node] = {}
+    late = {crossing[0]: tuned.placeholder("inputs")}
+    for node in graph.graph.nodes:
+        half, copies = (tuned, late) if node in after else (frozen, early)
+        copies[node] = half.node_copy(node, copies.__getitem__)
+    frozen.output(early[crossing[0]])
+    return fx.GraphModule(graph, frozen), fx.GraphModule(graph, tuned)

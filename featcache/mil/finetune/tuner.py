@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from typing import cast
 
 import numpy as np
 import torch
@@ -76,7 +77,7 @@ class Tuner:
         if options.finetune == "end-to-end":
             work = [estimate.end_to_end(sizes, split, task.schedules) for split in splits.values()]
         else:
-            labels, rounds = self._classes(task).labels.numpy(), 2 if options.finetune == "gdmil" else 1
+            labels, rounds = cast(Classes, task.objective).labels.numpy(), 2 if options.finetune == "gdmil" else 1
             work = [
                 estimate.on_patches(sizes, labels, split, options.patch_epochs, rounds) for split in splits.values()
             ]
@@ -93,7 +94,13 @@ class Tuner:
             return PixelBags(self._feed, tuned, self._sizes)
         schedule = patch_schedule(options.patch_epochs, options.encoder_rate)
         training = PatchTraining(
-            self._feed, np.array(self._sizes), self._classes(task), schedule, split, task.seed_of(number), on_step
+            self._feed,
+            np.array(self._sizes),
+            cast(Classes, task.objective),
+            schedule,
+            split,
+            task.seed_of(number),
+            on_step,
         )
         training.tune(tuned, options.score_threshold if options.finetune == "gdmil" else None, f"Split {number}")
         return EmbeddedBags(PixelBags(self._feed, tuned, self._sizes))
@@ -103,8 +110,3 @@ class Tuner:
         tuned = copy.deepcopy(self._untuned).requires_grad_(False)
         tuned.load_weights(weights)
         return PixelBags(self._feed, tuned, self._sizes)
-
-    def _classes(self, task: Task) -> Classes:
-        if not isinstance(task.objective, Classes):
-            raise UsageError(f"--finetune {self._options.finetune} needs a --label; use --finetune end-to-end")
-        return task.objective
