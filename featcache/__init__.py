@@ -1,6 +1,23 @@
-"""Read whole-slide images once, then answer every question from the cache."""
+"""Read whole-slide images once, then answer every question from the cache.
+
+Each command is the function of the same name here, with the same parameters.
+"""
 
 from featcache.cache.api import export, import_features, info, remove, verify
+from featcache.cache.store import Cache
+from featcache.checkup import doctor
+from featcache.encoders.api import encoders as list_encoders
+from featcache.extract.api import extract
+from featcache.mil.api import fit_mil, heatmap, predict
+from featcache.selector.api import fit_selector
+from featcache.study.api import run
+from featcache.synthetic.api import demo
 from featcache_stats import __version__
+from featcache_stats.api import compare_clinical
+from featcache_stats.errors import DataError, FeatcacheError, UsageError
 
-__all__ = ["__version__", "export", "import_features", "info", "remove", "verify"]
+__all__ = [
+    "Cache", "DataError", "FeatcacheError", "UsageError", "__version__", "compare_clinical", "demo", "doctor", "export",
+    "extract", "fit_mil", "fit_selector", "heatmap", "import_features", "info", "list_encoders", "predict", "remove",
+    "run", "verify",
+]  # fmt: skip

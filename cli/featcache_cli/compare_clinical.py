@@ -7,8 +7,7 @@ EXAMPLE = """featcache compare-clinical --table clinical.csv --scores runs/survi
     --covariates age --covariates age+idh --out comparison"""
 
 
-@subcommand(compare_clinical, example=EXAMPLE)
-def command(result: ComparisonResult) -> None:
+def comparison_text(result: ComparisonResult) -> str:
     from featcache_stats.pages import interval, p_text
 
     lines = [["covariates", "n", f"{result.metric} without", "with the score", "difference", "p"]]
@@ -16,6 +15,10 @@ def command(result: ComparisonResult) -> None:
         intervals = [interval(row, name, signed=name == "difference") for name in ("without", "with", "difference")]
         lines.append([row["covariates"], str(row["n"]), *intervals, p_text(row["p_value"])])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
-    click.echo(f"\n{result.finding}\n\nReport: {result.report}")
+    table = "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return f"{table}\n\n{result.finding}\n\nReport: {result.report}"
+
+
+@subcommand(compare_clinical, example=EXAMPLE)
+def command(result: ComparisonResult) -> None:
+    click.echo(comparison_text(result))

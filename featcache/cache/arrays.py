@@ -1,6 +1,5 @@
 """Checksummed zarr arrays, in which a missing or altered chunk is an error and never a fill value."""
 
-import json
 import math
 from typing import Any
 
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from zarr.abc.store import ByteRequest, Store
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
-from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
+from zarr.storage import StorePath, WrapperStore
 
 from featcache.cache.folder import Folder
 
@@ -27,13 +26,6 @@ class _Complete(WrapperStore[Store]):
         if not found:
             raise ValueError(f"its file {key} is missing or empty")
         return found
-
-
-def _store(folder: Folder) -> Store:
-    # Each array is the root of its own store: below a root, zarr would create the slide's group, which is the marker.
-    if folder.local:
-        return LocalStore(folder.path)
-    return FsspecStore(FsspecStore.from_url("s3://" + folder.path.partition("/")[0]).fs, path=folder.path)
 
 
 def _even_share(total: int, most: int) -> int:
@@ -69,18 +61,17 @@ def write_array(
         chunk_key_encoding={"name": "default", "separator": "."},
         attributes=attributes,
     ).metadata
-    array = zarr.Array(zarr.AsyncArray(metadata, StorePath(_store(folder)), {"write_empty_chunks": True}))
+    # The array is the root of its store: below a root, zarr would create the slide's group, which is the marker.
+    array = zarr.Array(zarr.AsyncArray(metadata, StorePath(folder.zarr_store()), {"write_empty_chunks": True}))
     for start in range(0, rows, step):
         array[start : start + step] = np.ascontiguousarray(values[start : start + step], dtype=dtype)
-    folder.write_json(
-        "zarr.json", json.loads(metadata.to_buffer_dict(default_buffer_prototype())["zarr.json"].to_bytes())
-    )
+    folder.write("zarr.json", metadata.to_buffer_dict(default_buffer_prototype())["zarr.json"].to_bytes())
 
 
 def read_array(folder: Folder, shape: list[int], parts: list[slice]) -> list[NDArray[Any]]:
     """Read runs of rows from an array that must have `shape`. Raises ValueError if the array is damaged."""
     try:
-        array = zarr.open_array(StorePath(_Complete(_store(folder))), zarr_format=3)
+        array = zarr.open_array(StorePath(_Complete(folder.zarr_store())), zarr_format=3)
         if list(array.shape) != shape:
             raise ValueError(f"its shape is {array.shape}, not {tuple(shape)}")
         return [np.asarray(array[part]) for part in parts]

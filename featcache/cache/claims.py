@@ -41,10 +41,7 @@ def live_claims(slide: Folder) -> dict[str, str]:
 
 def is_idle(slide: Folder) -> bool:
     """Say whether no file of the slide has changed within the lease."""
-    try:
-        return time.time() - max(slide.files().values(), default=0) > LEASE_SECONDS
-    except FileNotFoundError:  # a file was renamed as we looked
-        return False
+    return time.time() - max(slide.files().values(), default=0) > LEASE_SECONDS
 
 
 @contextmanager

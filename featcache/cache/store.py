@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from featcache.cache.folder import Folder
+from featcache.cache.folder import Folder, folder_at
 from featcache.cache.marker import MARKER, from_marker, group_json, to_marker
 from featcache.cache.recipe import Recipe, differences
 from featcache.cache.slide import SlideData, SlideRecord
@@ -36,7 +36,7 @@ class Cache:
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.location = os.fspath(location)
-        self.folder = Folder.at(self.location)
+        self.folder = folder_at(self.location)
 
     def exists(self) -> bool:
         return self.folder.read(MARKER) is not None
@@ -58,8 +58,10 @@ class Cache:
         return [self._load(each) for each in names if name in (None, each)]
 
     def open_set(self, name: str | None = None) -> FeatureSet:
-        """Open the set `name`, or the only set."""
+        """Open the set `name`, or the only one that has slides."""
         found = self.sets(name)
+        if len(found) > 1:  # a first try in which every slide failed leaves an empty set
+            found = [each for each in found if any(map(is_valid_name, each.folder.names()))] or found
         if not found:
             raise DataError(f"{self.location} holds no features yet; run featcache extract")
         if len(found) > 1:
