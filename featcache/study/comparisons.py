@@ -1,0 +1,119 @@
+"""From a study's [comparisons] and [external] cohorts to the steps that compare."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from featcache.mil.api import PredictOptions
+from featcache.mil.options import SlideOptions
+from featcache.study.features import OF_A_COHORT, FeatureSteps
+from featcache.study.file import Section, keys_of, listed
+from featcache.study.fits import read_cohort
+from featcache.study.stamps import Stamp
+from featcache.study.steps import Compare, Fit, Predict, arguments
+from featcache_stats.api import CompareOptions, OutcomeOptions, TableOptions
+from featcache_stats.comparison.cohort import check_columns
+from featcache_stats.errors import suggestion
+from featcache_stats.options import parse
+from featcache_stats.patients import PatientTable, read_patients
+
+Scores = dict[str, Fit | str]  # by name: a run of the study, a file or a column
+
+_COMPARISON_KEYS = keys_of(CompareOptions) - keys_of(TableOptions, OutcomeOptions) - {"out", "reference"}
+_EXTERNAL_KEYS = keys_of(TableOptions, SlideOptions) | {*OF_A_COHORT, "cache", "outcomes", "shared_ids", "site"}
+
+
+def _named_scores(section: Section, fits: Sequence[Fit], table: PatientTable) -> Scores:
+    runs, scores = {fit.name: fit for fit in fits}, Scores()
+    for text in map(str, listed(section.values["scores"])):
+        name, _, source = (each.strip() for each in text.rpartition("="))
+        path = Path(section.resolved("path", source))
+        if not (source in runs or table.has(source) or path.exists()):
+            section.refuse(f'scores: "{source}" is no run of the study, column or file{suggestion(source, runs)}')
+        if (name := name or source) in scores:
+            section.refuse(f'scores: two are named "{name}"')
+        scores[name] = runs.get(source) or (source if table.has(source) else str(path))
+    return scores
+
+
+def _expanded(section: Section, fits: Sequence[Fit], outcomes: Mapping[str, Any]) -> list[tuple[str, str, Scores]]:
+    """Name each comparison of a section, with its outcome and scores: those that it lists, or else each run's."""
+    if "scores" in section.values:
+        if "fits" in section.values:
+            section.refuse("give scores or fits, not both")
+        outcome = section.choice("outcome", outcomes)
+        table = read_patients(parse(TableOptions, {key: outcomes[outcome][key] for key in keys_of(TableOptions)}))
+        return [(section.name, outcome, _named_scores(section, fits, table))]
+    wanted, groups = section.choices("outcome", outcomes), section.choices("fits", {fit.group: 0 for fit in fits})
+    chosen = [fit for fit in fits if fit.outcome in wanted and fit.group in groups]
+    if not chosen:
+        section.refuse("no run has its outcome")
+    return [(f"{section.name}/{fit.name}", fit.outcome, {"score": fit}) for fit in chosen]
+
+
+def comparison_steps(study: Section, fits: Sequence[Fit], outcomes: Mapping[str, Any], out: Path) -> list[Compare]:
+    """In a study without comparisons, each run's score is reported alone."""
+    steps = []
+    for section in study.group("comparisons") or [Section(study.file, ("comparisons", "alone"), {})]:
+        section.allow({*_COMPARISON_KEYS, "outcome", "fits"})
+        checked = set()
+        for name, outcome, scores in _expanded(section, fits, outcomes):
+            sources = [{key: str(each.folder) if isinstance(each, Fit) else each} for key, each in scores.items()]
+            folder = out / "comparisons" / name
+            options = section.options(CompareOptions, **outcomes[outcome], scores=sources, out=folder)
+            if outcome not in checked:
+                checked.add(outcome)
+                with section.blamed():
+                    check_columns(options, list(scores))
+            needs = [each for each in scores.values() if isinstance(each, Fit)]
+            steps.append(Compare(name, needs, Stamp(folder), options, outcome, scores))
+    return steps
+
+
+class External:
+    """An external cohort: each run that is compared scores it, and each comparison is repeated on it."""
+
+    def __init__(self, section: Section, study: Section, features: FeatureSteps, cache: str, out: Path) -> None:
+        section.allow(_EXTERNAL_KEYS)
+        if not {"table", "where"} & section.values.keys():
+            section.refuse("say who its patients are, with table or where")
+        if "slides" in section.values and "cache" not in section.values:
+            section.refuse("its slides need a cache of their own, since they may share names with the study's")
+        if "table" not in section.values:
+            inherited = {key: each for key, each in study.section("cohort").values.items() if key != "where"}
+            section = replace(section, values=inherited | dict(section.values))
+        self._section, self._out = section, out / "external" / section.name
+        self._cache = section.location("cache", cache)
+        self._features = features if self._cache == cache else features.elsewhere(section, self._cache)
+        self._extracts = self._cache == cache or "slides" in section.values
+        self._outcomes = {each.name: each for each in study.group("outcomes")}
+        section.section("outcomes").allow(self._outcomes)
+        self._outcomes |= {each.name: each for each in section.group("outcomes")}
+        self.predictions: dict[Fit, Predict] = {}
+
+    def repeat(self, comparisons: Sequence[Compare]) -> list[Compare]:
+        cohort = read_cohort(self._section, {each.outcome: self._outcomes[each.outcome] for each in comparisons})
+        sets = [str(fit.options.features) for each in comparisons for fit in each.runs.values()]
+        return [self._repeated(each, cohort[each.outcome], sets) for each in comparisons]
+
+    def _repeated(self, original: Compare, cohort: Mapping[str, Any], sets: Sequence[str]) -> Compare:
+        predicted = {name: self._prediction(fit, sets) for name, fit in original.runs.items()}
+        scores = original.scores | {name: str(each.options.out) for name, each in predicted.items()}
+        folder = self._out / "comparisons" / original.name
+        changes = {"scores": [{name: each} for name, each in scores.items()], "site": self._section.values.get("site")}
+        changes |= {"out": folder, "reference": original.options.out}
+        with self._section.blamed():
+            options = parse(CompareOptions, {**arguments(original.options), **cohort, **changes})
+            check_columns(options, list(scores))
+        name, needs = f"{self._section.name}/{original.name}", [original, *predicted.values()]
+        return Compare(name, needs, Stamp(folder), options, original.outcome, original.scores)
+
+    def _prediction(self, fit: Fit, sets: Sequence[str]) -> Predict:
+        if fit not in self.predictions:
+            file = self._out / "scores" / f"{fit.name}.csv"
+            inherited = {key: getattr(fit.options, key) for key in ("features", "encoder", "device", "memory")}
+            options = self._section.options(PredictOptions, run=fit.folder, cache=self._cache, out=file, **inherited)
+            needs = [fit, *(self._features.of_set(inherited["features"], sets) if self._extracts else ())]
+            self.predictions[fit] = Predict(f"{self._section.name}/{fit.name}", needs, Stamp(file), options)
+        return self.predictions[fit]

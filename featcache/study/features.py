@@ -1,0 +1,125 @@
+"""From a study's [features] and [selectors] to the steps that fill a cache."""
+
+from collections.abc import Iterable, Mapping
+from copy import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from featcache.encoders.resolve import resolve
+from featcache.extract.api import ExtractOptions
+from featcache.selector.api import SelectorOptions
+from featcache.study.extraction import Extract
+from featcache.study.file import Section, keys_of
+from featcache.study.stamps import Stamp
+from featcache.study.steps import FitSelector, Step
+
+SET_BY_STUDY = {"cache", "name", "scheduler", "shard", "dry_run", "page", "out", "overwrite"}
+OF_A_COHORT = ("slides", "slide_mpp", "regions", "max_failures")  # never carried over to an external cohort
+
+
+class FeatureSteps:
+    """Makes each set's step when it is first asked for, after those that it needs. `steps` is in that order."""
+
+    def __init__(self, study: Section, *, cache: str, out: Path, scheduler: Any) -> None:
+        self._cache, self._out, self._scheduler, self._prefix = cache, out, scheduler, ""
+        self._selector_sections = {each.name: each for each in study.group("selectors")}
+        sections = study.group("features")
+        if not sections and "slides" in study.values:
+            sections = [Section(study.file, ("features", "resnet18"), {})]
+        self.sections = {each.name: self._completed(each, study) for each in sections}
+        self._sets: dict[str, Extract] = {}
+        self._selectors: dict[str, FitSelector] = {}
+        self._asked: set[tuple[str, ...]] = set()
+        self.steps: list[Step] = []
+
+    @staticmethod
+    def _completed(section: Section, study: Section) -> Section:
+        section.allow(keys_of(ExtractOptions) - SET_BY_STUDY)
+        if isinstance(section.values.get("encoder"), list):
+            section.refuse("give each encoder a section of its own; sections with the same options share one read")
+        defaults = {"encoder": section.name}
+        if "slides" in study.values and "from_pixels" not in section.values:
+            defaults["slides"] = study.values["slides"]
+        return replace(section, values={**defaults, **section.values})
+
+    def elsewhere(self, cohort: Section, cache: str) -> "FeatureSteps":
+        """The same sets and selectors, for the slides and the cache of an external cohort."""
+        other = copy(self)
+        own = {key: value for key, value in cohort.values.items() if key in OF_A_COHORT}
+        other.sections = {
+            name: each
+            if "from_pixels" in each.values
+            else replace(each, values=_without(each.values, OF_A_COHORT) | own)
+            for name, each in self.sections.items()
+        }
+        other._cache, other._prefix, other._sets, other._asked = cache, f"{cohort.name}/", {}, set()
+        return other
+
+    def of_set(self, name: str, among: Iterable[str] = ()) -> list[Step]:
+        """Return the step of a set, which one that was imported lacks. Sets `among` may share its read."""
+        if name not in self.sections:
+            return []
+        if name not in self._sets:
+            self._add_extraction(self.sections[name], [self.sections[each] for each in among if each in self.sections])
+        return [self._sets[name]]
+
+    def encoder_folder(self, name: str) -> str | None:
+        """The folder of a set's encoder, if it has one: a recipe cannot say where that is."""
+        section = self.sections.get(name)
+        encoder = section and section.resolved("encoder", section.values["encoder"])
+        return encoder if encoder and Path(encoder).is_absolute() else None
+
+    def _ask(self, section: Section) -> None:
+        if section.title in self._asked:
+            section.refuse("it needs itself, by way of selector, from_pixels or features")
+        self._asked.add(section.title)
+
+    def _add_extraction(self, section: Section, others: list[Section]) -> None:
+        self._ask(section)
+        shared = _without(section.values, ["encoder"])
+        alike = {each.name: each for each in (section, *others) if _without(each.values, ["encoder"]) == shared}
+        encoders = {}
+        for name, each in alike.items():
+            if (
+                name not in self._sets
+                and (encoder := each.resolved("encoder", each.values["encoder"])) not in encoders.values()
+            ):
+                with each.blamed():
+                    resolve(encoder)
+                encoders[name] = encoder
+        needs = self.of_set(str(section.values["from_pixels"])) if "from_pixels" in section.values else []
+        supplied = {"cache": self._cache, "name": list(encoders), "encoder": list(encoders.values())}
+        if (selector := str(section.values.get("selector"))) in self._selector_sections:
+            needs.append(step := self.of_selector(selector))
+            supplied["selector"] = str(step.options.out)
+        options = section.options(ExtractOptions, **supplied)
+        extract = Extract(self._prefix + ", ".join(encoders), needs, options, self._scheduler)
+        if not needs:
+            with section.blamed():
+                extract.check()
+        self._sets |= dict.fromkeys(encoders, extract)
+        self.steps.append(extract)
+
+    def of_selector(self, name: str) -> FitSelector:
+        if name not in self._selectors:
+            section, folder = self._selector_sections[name], self._out / "selectors" / name
+            self._ask(section)
+            section.allow(keys_of(SelectorOptions) - SET_BY_STUDY)
+            features = section.choice("features", self.sections)
+            options = section.options(SelectorOptions, cache=self._cache, features=features, out=folder, overwrite=True)
+            if lost := [each for each in options.regions if not Path(each).exists()]:
+                section.refuse(f"regions: there is no {lost[0]}")
+            self._selectors[name] = FitSelector(name, self.of_set(features), Stamp(folder), options)
+            self.steps.append(self._selectors[name])
+        return self._selectors[name]
+
+    def add_all(self) -> None:
+        for name in self.sections:
+            self.of_set(name, among=self.sections)
+        for name in self._selector_sections:
+            self.of_selector(name)
+
+
+def _without(values: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    return {key: values[key] for key in values.keys() - set(keys)}

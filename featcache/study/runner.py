@@ -1,0 +1,114 @@
+"""Running the steps of a study that are out of date."""
+
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from featcache.cluster import KILLED, connected, run_tasks
+from featcache.mil.folder import RunFolder
+from featcache.study.api import Status, StepReport, StudyOptions, StudyResult
+from featcache.study.plan import plan_study
+from featcache.study.steps import Fit, Step
+from featcache_stats.errors import FeatcacheError, examples
+
+log = logging.getLogger(__name__)
+
+_one_fit = threading.Lock()  # a fit uses all of a worker's cores and its GPU
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Checking a step repeats the notices that it gives when it runs."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+def _attempt(step: Step) -> tuple[bool, str | None]:
+    """Run a step; return whether those that need it can go on, and its fault if it had one."""
+    try:
+        return True, step.run()
+    except FeatcacheError as error:
+        return False, str(error)
+
+
+def _attempt_on_worker(fit: Fit) -> tuple[bool, str | None]:
+    with _one_fit:
+        return _attempt(fit)
+
+
+class _Run:
+    def __init__(self, *, dry: bool, scheduler: Any) -> None:
+        self._dry, self._scheduler = dry, scheduler
+        self._blocked: set[Step] = set()
+        self.reports: dict[Step, StepReport] = {}
+
+    def _report(self, step: Step, status: Status, reason: str) -> None:
+        self.reports[step] = StepReport(step.kind, step.name, status, reason)
+        if status == "failed":
+            log.warning("%s %s failed: %s", step.kind, step.name, reason)
+
+    def _why(self, step: Step) -> str | None:
+        """Say why the step must run now; or report why it will not, and return None."""
+        if blocked := [each for each in step.needs if each in self._blocked]:
+            self._blocked.add(step)
+            self._report(step, "skipped", f"it needs {blocked[0].kind} {blocked[0].name}")
+        elif waiting := [each for each in step.needs if self.reports[each].status == "would run"]:
+            self._report(
+                step, "would run", f"it follows {examples((f'{each.kind} {each.name}' for each in waiting), 2)}"
+            )
+        else:
+            try:
+                with _quietly():
+                    reason = examples(step.reasons(), 4)
+            except FeatcacheError as error:
+                self._end(step, "", (False, str(error)))
+                return None
+            if reason and not self._dry:
+                return reason
+            self._report(step, "would run" if reason else "up to date", reason)
+        return None
+
+    def _end(self, step: Step, reason: str, result: tuple[bool, str | None] | None) -> None:
+        usable, fault = result or (False, KILLED)
+        if not usable:
+            self._blocked.add(step)
+        self._report(step, "failed" if fault else "done", fault or reason)
+
+    def here(self, step: Step) -> None:
+        if reason := self._why(step):
+            log.info("%s %s: %s", step.kind, step.name, reason)
+            self._end(step, reason, _attempt(step))
+
+    def on_cluster(self, fits: Sequence[Fit]) -> None:
+        due = {fit.name: (fit, reason) for fit in fits if (reason := self._why(fit))}
+        alone = [replace(fit, needs=()) for fit, _ in due.values()]  # the steps before it hold the client
+        for sent, result in run_tasks(self._scheduler, _attempt_on_worker, alone):
+            fit, reason = due[sent.name]
+            if result == (True, None) and not RunFolder(fit.folder).finished:
+                result = False, f"its worker does not share {fit.folder.parent} with this machine"
+            log.info("%s %s: %s", fit.kind, fit.name, reason)
+            self._end(fit, reason, result)
+
+
+def run_study(options: StudyOptions) -> StudyResult:
+    with ExitStack() as stack:
+        client = None
+        if options.scheduler is not None and not options.dry_run:
+            client = stack.enter_context(connected(options.scheduler))
+        steps, rank = plan_study(Path(options.study), client)
+        run = _Run(dry=options.dry_run, scheduler=client)
+        for step in steps:
+            if client is not None and step is rank.fits[0]:
+                run.on_cluster(rank.fits)
+            if step not in run.reports:
+                run.here(step)
+    ready = run.reports[rank].status in ("done", "up to date")
+    return StudyResult(tuple(run.reports[step] for step in steps), rank.stamp.output if ready else None)

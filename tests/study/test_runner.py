@@ -1,0 +1,127 @@
+import shutil
+
+import pandas as pd
+import pytest
+
+import featcache
+from featcache.study.ranking import chosen_scores
+from featcache.synthetic.cohort import planted_cohort, write_slides
+from tests.study.conftest import STUDY
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def ran(study, **options):
+    result = featcache.run(study, **options)
+    assert not result.failed, result
+    return {step.kind: step.reason for step in result.steps if step.status != "up to date"}
+
+
+@pytest.mark.slow
+def test_only_what_is_out_of_date_runs(study, tmp_path):
+    everything = {"extract", "fit-mil", "compare-clinical", "rank"}
+    assert ran(study, dry_run=True).keys() == everything
+    assert {path.name for path in tmp_path.iterdir()} == {"slides", "clinical.csv", "study.toml"}
+    assert ran(study).keys() == everything
+    assert ran(study) == {}
+
+    edit(study, '["age"]', '["age", "grade"]')
+    assert ran(study, dry_run=True)["compare-clinical"] == "covariates changed"
+    assert ran(study).keys() <= {"compare-clinical", "rank"}
+    assert "grade" in (tmp_path / "results/comparisons/main/mutation/plain/comparison.csv").read_text()
+
+    write_slides(tmp_path / "slides", {"synthetic-037": 0, "synthetic-038": 1}, size=(700, 700), seed=50)
+    again = ran(study)
+    assert again.keys() == everything
+    assert again["extract"].startswith("2 slides new")
+
+    shutil.rmtree(tmp_path / "slides")
+    table = pd.read_csv(tmp_path / "clinical.csv")
+    table.loc[0, "age"] += 1
+    table.to_csv(tmp_path / "clinical.csv", index=False)
+    assert ran(study).keys() <= {"compare-clinical", "rank"}
+    table.loc[0, "mutation"] = {"mutant": "wild-type", "wild-type": "mutant"}[table.loc[0, "mutation"]]
+    table.to_csv(tmp_path / "clinical.csv", index=False)
+    assert ran(study).keys() == everything - {"extract"}
+
+    (tmp_path / "results/runs/mutation/plain/predictions.csv").unlink()
+    assert ran(study).keys() == {"fit-mil"}
+    moved = shutil.copytree(tmp_path, tmp_path.with_name(tmp_path.name + "-moved"))
+    assert ran(moved / "study.toml") == {}
+
+
+def test_a_grid_is_ranked_with_a_fair_score_and_an_external_cohort(cli, study, tmp_path):
+    edit(study, 'head = "linear"', 'head = ["linear", "mean"]')
+    edit(study, 'table = "clinical.csv"', 'table = "clinical.csv"\nwhere = "centre=A"')
+    edit(study, "covariates", 'scores = ["first=mutation/plain-linear", "second=mutation/plain-mean"]\ncovariates')
+    study.write_text(study.read_text() + '[external.elsewhere]\nwhere = "centre=B"\n')
+    table = pd.read_csv(tmp_path / "clinical.csv")
+    table.assign(centre=["B"] * 12 + ["A"] * 28).to_csv(tmp_path / "clinical.csv", index=False)
+    assert "Ranking:" in cli("run", study).stdout
+
+    results = tmp_path / "results"
+    ranking = pd.read_csv(results / "ranking.csv")
+    assert set(ranking["run"]) == {"mutation/plain-linear", "mutation/plain-mean", "chosen in each split"}
+    assert ranking["value"][0] >= ranking["value"][1]
+    assert ranking["chosen_by"].sum() == 4
+    page = (results / "index.html").read_text()
+    assert "optimistic" in page
+    for link in ("comparisons/main/report.html", "external/elsewhere/comparisons/main/report.html"):
+        assert f'href="{link}"' in page
+        assert (results / link).is_file()
+    external = pd.read_csv(results / "external/elsewhere/scores/mutation/plain-mean.csv")
+    assert (len(external), set(external["origin"])) == (12, {"external"})
+
+
+def test_each_split_chooses_by_validation_and_never_by_test(tmp_path):
+    for name, validation, scores in (("a", (0.9, 0.4), (1, 2)), ("b", (0.6, 0.7), (10, 20))):
+        (tmp_path / name).mkdir()
+        splits = ", ".join(f'{{"validation": {each}, "test": {1 - each}}}' for each in validation)
+        (tmp_path / name / "metrics.json").write_text(f'{{"splits": [{splits}]}}')
+        rows = f"1,007,test,{scores[0]}\n1,7,validation,99\n2,007,test,{scores[1]}\n2,7,test,{scores[0]}\n"
+        (tmp_path / name / "splits.csv").write_text("split,patient_id,role,score\n" + rows)
+    pooled, wins = chosen_scores([tmp_path / "a", tmp_path / "b"], ["score"])
+    assert pooled["score"].to_dict() == {"007": (1 + 20) / 2, "7": 10}
+    assert wins == [1, 1]
+
+
+def test_a_failed_fit_holds_up_only_what_needs_it(cli, study):
+    study.write_text(study.read_text() + "[fits.impossible]\nfolds = 30\n[fits.blind]\nmin_focus = 1e9\n")
+    edit(study, "[comparisons.main]", '[comparisons.main]\nfits = "impossible"')
+    lines = cli("run", study, status=1).stdout.splitlines()
+    assert [line.split()[0] for line in lines] == ["done", "done", "failed", "failed", "skipped", "skipped"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("slides =", "slide =", 'study.toml: unknown key "slide"; did you mean "slides"?'),
+        ("repeats = 1", "repeat = 1", '[fits.plain]: unknown key "repeat"; did you mean "repeats"?'),
+        ("repeats = 1", "repeats = 0", "[fits.plain]: --repeats: should be greater than or equal to 1"),
+        ("repeats = 1", 'out = "x"', '[fits.plain]: unknown key "out"'),
+        ("repeats = 1", 'outcome = "mutations"', 'the study has no "mutations"; did you mean "mutation"?'),
+        ("repeats = 1", "seed = [1, 1]", "two runs would be named"),
+        ("repeats = 1", f"seed = {list(range(40))}\nrepeats = {list(range(1, 41))}", "its lists make 1,600 runs"),
+        ('"linear"', '["linear", "abmill"]', "not 'abmill'"),
+        ('label = "mutation"', 'label = "mutaton"', 'no column "mutaton"; did you mean "mutation"?'),
+        ('["age"]', '["age+grde"]', 'did you mean "grade"?'),
+        ("covariates =", 'scores = "mutation/plane"\ncovariates =', 'did you mean "mutation/plain"?'),
+        ("[features.colors]", "[features.colors]\n[features.resnet81]", "[features.resnet81]"),
+        ("[features.colors]", '[features.colors]\nfrom_pixels = "colors"', "it needs itself"),
+        ("[fits.plain]", "[fits]", "must be inside a named section"),
+        ("[fits.plain]", '[fits."../plain"]', "cannot name a folder"),
+        ("[fits.plain]", '[external.b]\nwhere = "grade=low"\nslides = "b"\n[fits.plain]', "a cache of their own"),
+        ('"slides"', '"slids"', "slids"),
+        ('"slides"', r'"C:\Users"', "write a path with /"),
+    ],
+)
+def test_a_fault_anywhere_in_the_file_stops_it_before_any_work(cli, tmp_path, old, new, message):
+    planted_cohort(40)[0].to_csv(tmp_path / "clinical.csv", index=False)
+    (tmp_path / "slides").mkdir()
+    (tmp_path / "slides/a.svs").touch()
+    (tmp_path / "study.toml").write_text(STUDY.replace(old, new))
+    assert message in cli("run", tmp_path / "study.toml", status=1).stderr
+    assert not (tmp_path / "cache").exists()
