@@ -11,8 +11,9 @@ Pixels = NDArray[np.uint8]
 # The shares of a smear's fields. The rest are sharp and cell-rich, and a mutation shows in a share of those.
 SPARSE, BLURRED = 0.25, 0.2
 SIGNAL = 0.25
+RIM = 2  # fields of glass on each side
 
-_PLASMA, _RED_CELL, _CYTOPLASM, _NUCLEUS = (214, 208, 232), (190, 172, 205), (165, 165, 218), (88, 58, 158)
+_PLASMA, _RED_CELL, _CYTOPLASM, _NUCLEUS = (226, 226, 232), (205, 178, 208), (165, 165, 218), (88, 58, 158)
 _CELL_SPACING = 13  # microns
 _FRACTION_BITS = 4  # OpenCV takes sub-pixel positions as fixed-point numbers
 
@@ -22,7 +23,7 @@ def draw_smear(
 ) -> tuple[Pixels, NDArray[np.bool_]]:
     """Return the RGB pixels of a smear with a rim of glass, and which of its (rows, columns) fields are good.
 
-    Each field is `field` pixels wide, as is the rim, so patches of that size coincide with fields. A good field is
+    Each field is `field` pixels wide, so patches of that size coincide with fields. A good field is
     sharp and cell-rich. In a `mutated` smear, half the nuclei of some good fields have a pale cup. Stain depth and cell
     size vary from smear to smear whatever the mutation, and a poor field may show cups in any smear.
     """
@@ -31,12 +32,14 @@ def draw_smear(
     kinds = rng.permutation(rows * columns).reshape(rows, columns) / (rows * columns)
     sparse, good = kinds < SPARSE, kinds >= SPARSE + BLURRED
     cupped = np.where(good, mutated & (kinds >= 1 - SIGNAL * (1 - SPARSE - BLURRED)), rng.random(good.shape) < SIGNAL)
-    pixels = np.full(((rows + 2) * field, (columns + 2) * field, 3), GLASS, np.uint8)
+    pixels = np.full(((rows + 2 * RIM) * field, (columns + 2 * RIM) * field, 3), GLASS, np.uint8)
     for row, column in np.ndindex(rows, columns):
-        cells = _draw_field(rng, field, mpp, 0.1 if sparse[row, column] else 0.9, size, cupped[row, column])
-        blur = 0.3 if good[row, column] or sparse[row, column] else 2.0  # microns
+        share = 0.08 if sparse[row, column] else rng.uniform(0.55, 1)
+        cells = _draw_field(rng, field, mpp, share, size, cupped[row, column])
+        blur = rng.uniform(0.25, 0.45) if good[row, column] or sparse[row, column] else 2.0  # microns
         stained = 255 - depth * (255 - cv2.GaussianBlur(cells, (0, 0), blur / mpp))
-        pixels[(row + 1) * field : (row + 2) * field, (column + 1) * field : (column + 2) * field] = stained
+        top, left = (row + RIM) * field, (column + RIM) * field
+        pixels[top : top + field, left : left + field] = stained
     return pixels, good
 
 

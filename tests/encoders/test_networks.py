@@ -141,6 +141,6 @@ def test_a_module_that_is_no_encoder_is_explained(module, message):
 
 
 def test_a_model_that_takes_any_size_gives_what_timm_does_at_another(tmp_path):
-    model, patches = save_timm(tmp_path, "test_vit", dynamic_img_size=True), tissue_patches(2, 96)
+    model, patches = save_timm(tmp_path, "test_vit", img_size=160, dynamic_img_size=True), tissue_patches(2, 96)
     model.reset_classifier(0)
     np.testing.assert_allclose(embed(tmp_path, patches), model(normalised(patches)), atol=1e-5)

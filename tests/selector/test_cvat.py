@@ -7,7 +7,7 @@ from featcache_stats.errors import DataError
 
 
 def export(folder, shapes):
-    text = f'<annotations><version>1.1</version><image id="0" name="é.png" width="40" height="40">{shapes}</image></annotations>'
+    text = f'<annotations><meta/><image id="0" name="é.png" width="40" height="40">{shapes}</image></annotations>'
     (folder / "annotations.xml").write_text(text, encoding="utf-8-sig")
     return folder / "annotations.xml"
 

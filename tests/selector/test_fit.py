@@ -13,12 +13,12 @@ from featcache.extract.api import extract
 from featcache.selector.api import fit_selector
 from featcache.selector.model import Selector
 from featcache.synthetic.slides import write_slide
-from featcache.synthetic.smears import draw_smear
+from featcache.synthetic.smears import RIM, draw_smear
 from featcache_stats.errors import DataError
 from tests.mil.helpers import add_slide, grid
 
 FIELD = 64
-SMEARS = {"tissue": "smear", "mpp": 0.5, "patch_size": FIELD}
+SMEARS = {"tissue": "stain", "mpp": 0.5, "patch_size": FIELD}
 
 
 def write_geojson(path, corners, included, side=FIELD):
@@ -40,7 +40,7 @@ def test_marked_smears_teach_extract_which_pixels_to_keep(tmp_path, cli):
     for number in range(4):
         pixels, good[number] = draw_smear(6, 5, field=FIELD, seed=number)
         write_slide(tmp_path / "slides" / f"s{number}.svs", pixels, downsamples=(1,))
-        cells = np.argwhere(np.ones((5, 6)))[:, ::-1] + 1
+        cells = np.argwhere(np.ones((5, 6)))[:, ::-1] + RIM
         if number == 0:
             write_geojson(tmp_path / "marks" / "s0.geojson", FIELD * cells, good[0].ravel())
         elif number < 3:
@@ -49,8 +49,8 @@ def test_marked_smears_teach_extract_which_pixels_to_keep(tmp_path, cli):
                 f'xbr="{7 * x + 7}" ybr="{8 * y + 8}"/>'
                 for (x, y), wanted in zip(cells, good[number].ravel(), strict=True)
             )
-            images += f'<image name="s{number}.png" width="56" height="56">{boxes}</image>'
-    images += f'<image name="lost.png" width="56" height="56">{boxes}</image>'
+            images += f'<image name="s{number}.png" width="70" height="72">{boxes}</image>'
+    images += f'<image name="lost.png" width="70" height="72">{boxes}</image>'
     (tmp_path / "marks" / "annotations.xml").write_text(f"<annotations>{images}</annotations>")
     extract(sorted((tmp_path / "slides").iterdir())[:3], cache=tmp_path / "marked", **SMEARS)
 
@@ -65,7 +65,7 @@ def test_marked_smears_teach_extract_which_pixels_to_keep(tmp_path, cli):
         tmp_path / "slides" / "s3.svs", cache=tmp_path / "new", selector=tmp_path / "selector", keep_pixels=10, **SMEARS
     )
     found = Cache(tmp_path / "new").open_set()
-    columns, rows = (found.coords("s3")[found.pixels("s3").rows] // FIELD - 1).T
+    columns, rows = (found.coords("s3")[found.pixels("s3").rows] // FIELD - RIM).T
     assert good[3][rows, columns].tolist() == [True] * 10
     assert found.recipe.sampling["selector"] == Selector.load(tmp_path / "selector").digest
 

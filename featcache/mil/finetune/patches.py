@@ -91,6 +91,7 @@ class PatchTraining:
         head = self._round(bags, labels, patches[balanced(labels[patches], np.random.default_rng(self.seed))])
         if threshold is None:
             return
+        head.sharpness.fill_(1)  # the threshold is on the network's own scores, uncalibrated by validation patients
         scores = outputs_for(head, bags, in_turn(bags, patches[None], None))[0].softmax(-1).cpu()
         kept = patches[discriminative(scores, torch.from_numpy(labels[patches]), threshold).numpy()]
         if set(labels[kept]) != set(labels[patches]):

@@ -4,7 +4,6 @@ import copy
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import timedelta
 from typing import cast
 
 import numpy as np
@@ -17,6 +16,7 @@ from featcache.encoders.networks import build_network
 from featcache.encoders.resolve import from_embedding
 from featcache.mil.bags import Bags
 from featcache.mil.cohort import Patient
+from featcache.mil.estimate import duration
 from featcache.mil.finetune import estimate
 from featcache.mil.finetune.api import FinetuneOptions
 from featcache.mil.finetune.bags import EmbeddedBags, Feed, PixelBags, mixed_precision
@@ -84,7 +84,7 @@ class Tuner:
         seconds = estimate.seconds_a_pass(PixelBags(self._feed, copy.deepcopy(self._untuned), self._sizes)) * sum(work)
         log.info(
             "Fine-tuning %s on %s will take up to about %s, and less where training stops early",
-            counted(len(splits), "split"), self._feed.device, timedelta(seconds=round(seconds)),
+            counted(len(splits), "split"), self._feed.device, duration(seconds),
         )  # fmt: skip
 
     def bags(self, task: Task, number: int, split: Split, on_step: Callable[[], None] = lambda: None) -> Bags:

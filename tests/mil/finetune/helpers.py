@@ -51,6 +51,8 @@ def write_pixels(cache, pixels, *, encoder=None, kept=slice(None), prefix="p"):
 
 def tuner_of(cache, device="cpu", encoder=None, **options):
     feature_set = Cache(cache).open_set()
-    patients = [Patient(each, (Slide(each, each, feature_set.pixels(each).rows),)) for each in feature_set.records()]
+    patients = [
+        Patient(each, (Slide(each, each, each, feature_set.pixels(each).rows),)) for each in feature_set.records()
+    ]
     options = FinetuneOptions(**{"finetune": "end-to-end", "encoder": encoder or small_network(), **options})
     return Tuner(options, feature_set, patients, torch.device(device))

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
+from sklearn.metrics import roc_auc_score
 
 from featcache.mil.api import fit_mil, heatmap, predict
 from featcache.mil.finetune.tuner import Tuner
@@ -54,7 +55,8 @@ def test_a_tuned_run_finds_the_signal_and_serves_like_any_other(cohort, tmp_path
 @pytest.mark.parametrize("head", ["abmil", "transmil"])
 def test_end_to_end_learns_survival_with_attention(cohort, tmp_path, head):
     options = {"time": "days", "event": "dead", "head": head, "encoder_rate": 1e-2, "learning_rate": 1e-2}
-    assert fit(cohort, tmp_path, "end-to-end", **options).metrics["C-index"] > 0.65
+    risks = fit(cohort, tmp_path, "end-to-end", **options).predictions["score"]
+    assert roc_auc_score(cohort[1]["mutant"], risks) > 0.75
 
 
 def test_jobs_that_share_the_splits_give_the_run_of_one_job(cohort, tmp_path, caplog):
