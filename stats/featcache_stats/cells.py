@@ -56,6 +56,11 @@ def number(text: str, mark: str) -> float | None:
     return value if abs(value) < float("inf") else None
 
 
+def looks_numeric(text: str) -> bool:
+    """Whether the text is a number, even one that cannot be read, such as "(0.5)", "<5" or "40%"."""
+    return bool(re.fullmatch(r"\W*\d[\d.,' ]*(e[+-]?\d+)?\W*", folded(text)))
+
+
 def category_key(text: str) -> str:
     """Make the spellings of one category equal, such as "Male" and "male ", or "2" and "2.0"."""
     text = folded(text)
@@ -75,19 +80,20 @@ def polarity(text: str, words: Mapping[str, bool] = STATUSES | FINDINGS | YES_NO
 
 
 def pick(typed: str, values: Iterable[str], *, context: str) -> set[str]:
-    """Return the `values` that the user's "A,B" names. A value may hold commas itself, and "NA" stands for ""."""
+    """Return the `values` that the user's "A,B" names. A value may hold commas itself, and "NA" names the value ""."""
     known = sorted(set(values))
     answering: dict[str, set[str]] = {}
     for value in known:
         for key in spellings(value):
             answering.setdefault(key, set()).add(value)
-    answering["na"] = answering[""] = {""}
+    if "" in known:
+        answering["na"] = {""}
     pieces, picked = typed.split(","), set()
     while pieces:
         heads = [category_key(",".join(pieces[:length])) for length in range(1, len(pieces) + 1)]
         length = max((length for length, head in enumerate(heads, 1) if head in answering), default=0)
         if not length:
-            held = examples(f'"{value}"' for value in known)
+            held = examples(f'"{value}"' for value in known if value)
             raise DataError(f'{context} has no value "{pieces[0]}" (it holds {held}){suggestion(pieces[0], known)}')
         picked |= answering[heads[length - 1]]
         pieces = pieces[length:]

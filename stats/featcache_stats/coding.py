@@ -100,7 +100,7 @@ def _numeric(table: PatientTable, options: OutcomeOptions, column: str) -> Numer
 
 
 def _classes(table: PatientTable, options: OutcomeOptions, column: str) -> Classes:
-    table.variable(column)  # refuses a stray word among numeric codes
+    coded = table.variable(column).dtype == float  # this also refuses a stray word among numeric codes
     labels = _stated(table, column, table.categories(column))
     levels = sorted_levels(labels)
     if not 2 <= len(levels) <= MAX_LEVELS:
@@ -112,9 +112,12 @@ def _classes(table: PatientTable, options: OutcomeOptions, column: str) -> Class
     meanings = {each: polarity(each) for each in levels}
     assumed = False
     if options.positive is not None:
-        positive = [each for each in levels if each in pick(options.positive, levels, context=table.describe(column))]
+        positive = sorted(pick(options.positive, levels, context=table.describe(column)), key=levels.index)
     elif set(meanings.values()) == {True, False}:
         positive = [each for each in levels if meanings[each]]
+    elif {True, False} <= set(meanings.values()) and not coded and not table.is_categorical(column):
+        stray = table.locate(column, next(each for each in levels if meanings[each] is None))
+        raise DataError(f"{stray} is neither positive nor negative; correct it, or give --positive or --categorical")
     elif len(levels) == 2:
         positive, assumed = levels[1:], True
         log.info('%s: "%s" is taken as positive; --positive changes that', table.describe(column), levels[1])

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from featcache_stats.api import TableOptions
-from featcache_stats.cells import category_key, folded, is_missing, name_key, number, patient_id, pick, tcga_site
+from featcache_stats.cells import category_key, folded, is_missing, looks_numeric, name_key, patient_id, pick, tcga_site
 from featcache_stats.errors import DataError, UsageError, counted, examples
 from featcache_stats.tables import Table, no_column, read_table
 
@@ -81,10 +81,8 @@ class PatientTable:
         return ", ".join(source.table.name for source, _ in self._holders(name)) + f': column "{name}"'
 
     def locate(self, name: str, value: str) -> str:
-        source, header = next(
-            (each, header) for each, header in self._holders(name) if value in set(each.table.text(header))
-        )
-        return source.table.locate(header, value)
+        tables = [(source.table, header) for source, header in self._holders(name)]
+        return next(each.locate(at, value) for each, at in tables if folded(value) in map(folded, each.text(at)))
 
     def numbers(self, name: str, *, advice: str = "correct it or leave it blank") -> pd.Series:
         parts = [(source, source.table.numbers(header, advice=advice)) for source, header in self._holders(name)]
@@ -95,7 +93,7 @@ class PatientTable:
         parts = [(source, source.table.stated(header)) for source, header in self._holders(name)]
         counts = Counter(each for _, text in parts for each in text)
         usual = {category_key(each): each for each in sorted(counts, key=lambda each: (counts[each], each))}
-        spelling = {each: usual[category_key(each)] for each in counts}
+        spelling = {each: " ".join(usual[category_key(each)].split()) for each in counts}
         return self._one_each(name, [(source, text.map(spelling)) for source, text in parts]).astype(object)
 
     def is_categorical(self, name: str) -> bool:
@@ -106,7 +104,7 @@ class PatientTable:
         if self.is_categorical(name):
             return self.categories(name)
         cells = [each for source, header in self._holders(name) for each in source.table.stated(header)]
-        numeric = {each for each in set(cells) if number(each, ".") is not None or number(each, ",") is not None}
+        numeric = {each for each in set(cells) if looks_numeric(each)}
         if 2 * sum(each in numeric for each in cells) > len(cells) or len(numeric) > MAX_LEVELS:
             return self.numbers(name, advice=f'correct it, leave it blank, or give --categorical "{name}"')
         return self.categories(name)
@@ -184,7 +182,7 @@ class PatientTable:
             wanted = {each.strip() for each in typed.split(",")}
             if wanted <= values:
                 return wanted
-        return pick(typed, values, context=self.describe(name))
+        return pick(typed, {*values, ""}, context=self.describe(name))
 
     def _matches(self, name: str) -> list[tuple[PatientRows, str]]:
         found = [(source, header) for source in self.sources if (header := source.table.find(name))]

@@ -11,13 +11,13 @@ from typing import Any
 
 import pandas as pd
 
-from featcache_stats.cells import is_missing, name_key, number
+from featcache_stats.cells import folded, is_missing, name_key, number
 from featcache_stats.errors import DataError, UsageError, examples, suggestion
 from featcache_stats.files import replacing
 
 MAX_BYTES = 256 * 2**20
 HEADER_WITHIN = 50  # rows
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls")
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
@@ -72,7 +72,7 @@ class Table:
     def locate(self, name: str, value: str) -> str:
         """Say where a value first stands, to begin an error message."""
         text = self.text(name)
-        return f'{self.name}, row {text.index[text == value][0]}, column "{text.name}": "{value}"'
+        return f'{self.name}, row {text.index[text.map(folded) == folded(value)][0]}, column "{text.name}": "{value}"'
 
     def rows(self, keep: pd.Series) -> "Table":
         return replace(self, cells=self.cells[keep])
@@ -168,17 +168,24 @@ def _text_rows(path: Path) -> tuple[Rows, str]:
 
 
 def _sheet_rows(path: Path, keys: set[str]) -> Rows:
-    """The first sheet that has one of `keys`, or else the first."""
+    """The first sheet that has one of `keys`, or else the first. A cell merged down a column counts in each row."""
     from python_calamine import CalamineError, CalamineWorkbook
+
+    def has_key(sheet: Any) -> bool:
+        return any(name_key(str(cell)) in keys for row in sheet.to_python(nrows=HEADER_WITHIN) for cell in row)
 
     try:
         with CalamineWorkbook.from_path(path) as book:
-            sheets = [book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names]
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=True) for name in book.sheet_names]
     except CalamineError as error:
         raise DataError(f"{path}: this workbook cannot be read ({error}); save it again, or as CSV") from None
-    tops = [{name_key(str(cell)) for row in sheet[:HEADER_WITHIN] for cell in row} for sheet in sheets]
-    chosen = next((sheet for sheet, top in zip(sheets, tops, strict=True) if top & keys), sheets[0])
-    return [list(map(_cell_text, row)) for row in chosen]
+    sheet = next(filter(has_key, sheets), sheets[0])
+    rows = [list(map(_cell_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+    header = _header(rows, keys)
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges:
+        for row in rows[top + 1 : bottom + 1] if top > header else ():
+            row[column : column + 1] = rows[top][column : column + 1]
+    return rows
 
 
 def _header(rows: Rows, keys: set[str]) -> int:

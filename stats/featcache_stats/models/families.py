@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
+from statsmodels.base.model import LikelihoodModel
 
 from featcache_stats import metrics
 from featcache_stats.arrays import Floats, Ints
@@ -248,8 +249,6 @@ class Linear(Family[Numeric]):
 
 def _from_statsmodels(model: Any, start: Floats) -> _LibraryFit:
     """L-BFGS, because under separation Newton's method would run on until the Hessian is singular."""
-    from statsmodels.base.model import LikelihoodModel
-
     best = LikelihoodModel.fit(model, start, method="lbfgs", disp=False, skip_hessian=True).params
     return _LibraryFit(best, np.linalg.pinv(np.nan_to_num(-model.hessian(best))), model.loglike(best))
 

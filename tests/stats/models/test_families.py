@@ -1,0 +1,130 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from lifelines import CoxPHFitter
+
+from featcache_stats.models import newton
+from featcache_stats.models.families import family_of
+from featcache_stats.models.terms import Term, matrix
+from tests.stats.helpers import OUTCOMES, SURVIVAL, cohort, outcome_of
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=8)
+
+
+def covariates(table):
+    return np.column_stack([table.age, table.sex == "male", table.score])
+
+
+def solve_draw(family, table, seed):
+    """The solver's coefficients for one bootstrap draw, and that draw as a table of repeated rows."""
+    counts = np.random.default_rng(seed).multinomial(len(table), np.ones(len(table)) / len(table))
+    problem = family.problem(covariates(table))
+    solution = problem.solve(counts[None].astype(float))
+    return problem.to_original @ solution.coefficients[0], table.loc[table.index.repeat(counts)].reset_index()
+
+
+def lifelines_fit(table, strata):
+    frame = pd.DataFrame(covariates(table)).rename(columns=str).join(table[["days", "dead", *filter(None, [strata])]])
+    return CoxPHFitter().fit(
+        frame, "days", "dead", strata=strata, fit_options={"precision": 1e-12, "r_precision": 1e-14}
+    )
+
+
+@seeded
+@given(st.integers(0, 10**6), st.sampled_from([30, 400]), st.sampled_from([None, "clinic"]))
+def test_a_cox_draw_equals_lifelines_on_tied_times(seed, rounding, strata):
+    table = cohort(90, seed).assign(days=lambda each: each.days // rounding)
+    family = family_of(outcome_of(table, **SURVIVAL), table.set_index("patient_id")[strata] if strata else None)
+    coefficients, drawn = solve_draw(family, table, seed)
+    np.testing.assert_allclose(coefficients, lifelines_fit(drawn, strata).params_, atol=5e-5)
+
+
+@seeded
+@given(st.integers(0, 10**6))
+@pytest.mark.parametrize(("kind", "model"), [("binary", sm.Logit), ("multiclass", sm.MNLogit), ("numeric", sm.OLS)])
+def test_other_draws_equal_statsmodels(kind, model, seed):
+    table = cohort(120, seed)
+    (column,) = OUTCOMES[kind].values()
+    coefficients, drawn = solve_draw(family_of(outcome_of(table, **OUTCOMES[kind])), table, seed)
+    expected = model(drawn[column], sm.add_constant(covariates(drawn))).fit(disp=False).params
+    np.testing.assert_allclose(coefficients, np.ravel(expected), atol=2e-4)
+
+
+@pytest.mark.parametrize("strata", [None, "clinic"])
+def test_the_cohorts_cox_model_equals_a_fresh_lifelines_fit(strata):
+    table = cohort().assign(days=lambda each: each.days - 30)
+    family = family_of(outcome_of(table, **SURVIVAL), table.set_index("patient_id")[strata] if strata else None)
+    fit, expected = family.fit(family.problem(covariates(table))), lifelines_fit(table, strata)
+    np.testing.assert_allclose(fit.coefficients, expected.params_, atol=1e-6)
+    np.testing.assert_allclose(fit.errors, expected.standard_errors_, atol=1e-6)
+    assert fit.log_likelihood == pytest.approx(expected.log_likelihood_)
+
+
+@pytest.mark.parametrize(("kind", "model"), [("binary", sm.Logit), ("multiclass", sm.MNLogit), ("numeric", sm.OLS)])
+def test_the_cohorts_other_models_equal_fresh_statsmodels_fits(kind, model):
+    table, (column,) = cohort(), OUTCOMES[kind].values()
+    family = family_of(outcome_of(table, **OUTCOMES[kind]))
+    fit = family.fit(family.problem(covariates(table)))
+    expected = model(table[column], sm.add_constant(covariates(table))).fit(disp=False)
+    np.testing.assert_allclose(fit.coefficients, np.ravel(expected.params), atol=1e-6)
+    np.testing.assert_allclose(fit.errors, np.ravel(expected.bse), atol=1e-6)
+    assert fit.log_likelihood == pytest.approx(expected.llf)
+
+
+def test_predicted_risks_equal_lifelines():
+    table, horizons = cohort(), np.array([300.0, 900.0])
+    family, expected = family_of(outcome_of(table, **SURVIVAL)), lifelines_fit(table, None)
+    predictors = covariates(table) @ expected.params_.to_numpy()
+    surviving = expected.predict_survival_function(pd.DataFrame(covariates(table)).rename(columns=str), horizons)
+    np.testing.assert_allclose(family.risks(predictors, family.baseline(predictors), horizons), 1 - surviving.T)
+
+
+def test_the_check_of_proportional_hazards_finds_an_effect_that_reverses():
+    table = cohort(300, effect=0)
+    table["days"] = np.random.default_rng(0).weibull(np.where(table.sex == "male", 0.5, 3))  # hazards that cross
+    family = family_of(outcome_of(table, **SURVIVAL))
+    design = np.column_stack([table.age, table.sex == "male"])
+    steady, drifting = family.fit(family.problem(design), check_hazards=True).hazards_p
+    assert drifting < 0.01 < steady
+
+
+@pytest.mark.parametrize("kind", ["survival", "binary", "numeric"])
+def test_a_copied_or_constant_column_gets_no_weight(kind):
+    table = cohort()
+    family = family_of(outcome_of(table, **OUTCOMES[kind]))
+    fit = family.fit(family.problem(np.column_stack([table.age, 12 * table.age + 1, np.full(150, 0.1), np.ones(150)])))
+    alone = family.fit(family.problem(table[["age"]].to_numpy()))
+    assert fit.fates[-4:].tolist() == [newton.ESTIMATED, *[newton.ALIASED] * 3]
+    assert fit.coefficients[-4:] == pytest.approx([alone.coefficients[-1], 0, 0, 0])
+
+
+@pytest.mark.parametrize("kind", ["survival", "binary"])
+def test_a_perfect_score_is_flagged_and_keeps_its_sign(kind):
+    table = cohort().assign(days=np.arange(150.0) ** 2)
+    family = family_of(outcome_of(table, **OUTCOMES[kind]))
+    perfect = -table.days if kind == "survival" else table.mutated + table.probability
+    fit = family.fit(family.problem(np.empty((150, 0)), perfect.to_numpy()), check_hazards=True)
+    assert fit.fates[-1] == newton.UNBOUNDED
+    assert fit.coefficients[-1] > 0
+    assert np.isnan(fit.errors[-1])
+    assert fit.log_likelihood > family.fit(family.problem(np.empty((150, 0)))).log_likelihood + 50
+
+
+def test_the_reference_level_is_the_first_unless_it_is_rare():
+    assert Term.of("x", pd.Series(["10"] * 30 + ["9"] * 10)).levels == ("9", "10")
+    assert Term.of("x", pd.Series(["a"] * 2 + ["b"] * 10 + ["c"] * 30)).levels == ("c", "a", "b")
+
+
+def test_a_spline_spans_the_natural_cubic_splines():
+    from patsy import cr
+
+    variables = cohort()[["noise"]]
+    term = Term("noise").curved(variables.noise)
+    inside = variables[variables.noise.between(term.knots[0], term.knots[-1])]
+    ours = sm.add_constant(matrix([term], inside))
+    theirs = np.asarray(cr(inside.noise, knots=term.knots[1:-1], lower_bound=term.knots[0], upper_bound=term.knots[-1]))
+    assert ours.shape == theirs.shape
+    np.testing.assert_allclose(ours @ np.linalg.lstsq(ours, theirs)[0], theirs, atol=1e-8)

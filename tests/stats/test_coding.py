@@ -1,0 +1,121 @@
+import pandas as pd
+import pytest
+
+from featcache_stats.api import OutcomeOptions
+from featcache_stats.coding import read_outcomes
+from featcache_stats.errors import DataError, UsageError
+from tests.stats.helpers import outcome_of, patients_of
+
+
+def frame(**columns):
+    return pd.DataFrame({"patient_id": list("ABCDEF")[: len(next(iter(columns.values())))], **columns})
+
+
+@pytest.mark.parametrize(
+    "status",
+    [("Dead", "Alive"), ("yes", "No"), ("TRUE", "FALSE"), (1, 0), ("1.0", "0.0"), ("1:DECEASED", "0:LIVING")],
+)
+def test_usual_statuses(status):
+    assert outcome_of(frame(s=status, t=[5, 9]), time="t", event="s").values.tolist() == [[5, 1], [9, 0]]
+
+
+@pytest.mark.parametrize(
+    ("column", "status", "event"),
+    [
+        ("status", (2, 1), "2"),
+        ("censorship", (0, 1), "0"),
+        ("alive", ("no", "yes"), "no"),
+        ("s", ("DOD", "NED"), "dod"),
+    ],
+)
+def test_an_ambiguous_status_is_refused_until_the_event_is_named(column, status, event):
+    table = frame(**{column: status}, t=[5, 9])
+    with pytest.raises(DataError, match=rf'column "{column}" holds .*say which is the event with --event-value'):
+        outcome_of(table, time="t", event=column)
+    assert outcome_of(table, time="t", event=column, event_value=event).event.tolist() == [True, False]
+
+
+def test_a_misspelt_status_is_not_taken_as_censored():
+    with pytest.raises(DataError, match='row 4, column "s": "Daed" is not a known status'):
+        outcome_of(frame(s=["Dead", "Alive", "Daed"], t=[1, 2, 3]), time="t", event="s")
+
+
+def test_unusable_patients_are_left_out_and_counted():
+    table = frame(s=["Dead", "", "Not Reported", "Alive", "Dead", "Alive"], t=[0, 5, 5, -1, None, 7])
+    outcome = outcome_of(table, time="t", event="s")
+    assert dict(zip(outcome.patients, outcome.time, strict=True)) == {"A": 0, "F": 7}
+    assert outcome.excluded == {'no value for "s"': ["B", "C"], 'no value for "t"': ["E"], "a negative time": ["D"]}
+
+
+def test_follow_up_gives_the_times_of_the_living_and_cannot_be_forgotten():
+    table = frame(s=["Dead", "Alive"], death=[5, None], last=[3, 9])
+    assert outcome_of(table, time="death", event="s", follow_up="last").time.tolist() == [5, 9]
+    with pytest.raises(DataError, match="--follow-up"):
+        outcome_of(table, time="death", event="s")
+
+
+@pytest.mark.parametrize(
+    ("labels", "positive", "classes", "values"),
+    [
+        (["WT", "Mutant"], None, ("WT", "Mutant"), [0, 1]),
+        (["+", "-"], None, ("-", "+"), [1, 0]),
+        ([1, 0], "0", ("1", "0"), [0, 1]),
+        (["LUSC", "LUAD"], None, ("LUAD", "LUSC"), [1, 0]),
+        (["a", "b", "c"], "B", ("a or c", "b"), [0, 1, 0]),
+        ([10, 2, 3], None, ("2", "3", "10"), [2, 0, 1]),
+    ],
+)
+def test_classes(labels, positive, classes, values):
+    outcome = outcome_of(frame(y=labels), label="y", positive=positive)
+    assert (outcome.classes, outcome.values.tolist()) == (classes, values)
+    assert read_outcomes(patients_of(frame(y=labels)), outcome.options)[0].values.tolist() == values
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "message"),
+    [
+        ([1, 0, 1, "pending"], {}, '"pending" is not a number'),
+        (["yes", "no", "yes", "pending"], {}, '"pending" is neither'),
+        (["a", "a"], {}, "a label needs 2 to 20 classes"),
+        (["WT", "Mutant"], {"positive": "mutnt"}, 'did you mean "Mutant"'),
+    ],
+)
+def test_faulty_labels(labels, options, message):
+    with pytest.raises(DataError, match=message):
+        outcome_of(frame(y=labels), label="y", **options)
+
+
+def test_a_patient_who_lacks_one_label_counts_for_the_other():
+    table = patients_of(frame(x=[1, 0, None], y=[None, 0, 1]))
+    assert ["".join(each.patients) for each in read_outcomes(table, OutcomeOptions(label=("x", "y")))] == ["AB", "BC"]
+
+
+@pytest.mark.parametrize("options", [{"time": "t"}, {"target": "t", "label": ("y",)}, {"positive": "1"}])
+def test_half_an_outcome_or_two_is_a_wrong_call(options):
+    with pytest.raises(UsageError):
+        OutcomeOptions(**options)
+
+
+@pytest.mark.parametrize(
+    ("predicts", "sign"),
+    [
+        (None, 1),
+        ("binary: IDH = mutant", 1),
+        ("binary: idh = WT", -1),
+        ("binary: idh = 1", 1),
+        ("binary: idh = 0", -1),
+        ("binary: mgmt = Mutant", 0),
+        ("survival: dead", 0),
+    ],
+)
+def test_which_way_a_score_points(predicts, sign):
+    assert outcome_of(frame(idh=["WT", "Mutant"]), label="idh").sign_of(predicts) == sign
+
+
+def test_the_raw_exports_join_to_the_clean_cohort(shared_data):
+    folder = shared_data / "clinical"
+    raw = patients_of(*folder.glob("gdc_*"), *folder.glob("cbioportal_*"), where="project_id=TCGA-LGG")
+    clean = pd.read_csv(folder / "lgg_cohort.csv", index_col="patient_id").sort_index()
+    (idh,) = read_outcomes(raw, OutcomeOptions(label=("IDH status",)))
+    assert dict(zip(idh.patients, idh.values, strict=True)) == clean.idh.dropna().to_dict()
+    assert raw.numbers("age_at_index").dropna().to_dict() == clean.age.dropna().to_dict()
