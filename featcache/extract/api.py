@@ -40,9 +40,10 @@ class ExtractOptions(Options):
     patch_size: int | None = option(
         "A patch's side in pixels; by default the encoder's own.", None, metavar="PX", ge=8, le=4096
     )
-    name: str | None = option(
-        "The feature set's name; by default the encoder's, with a suffix if another recipe has that.",
-        None,
+    name: Sequence[str] = option(
+        "The feature set's name, or one for each --encoder; by default the encoder's, with a suffix if another recipe "
+        "has that.",
+        (),
         metavar="SET",
     )
     like: Location | None = option("Copy the recipe that this run was trained on.", None, metavar="RUN", path=True)
@@ -58,7 +59,11 @@ class ExtractOptions(Options):
         f"The least share of a patch that must be tissue; {Sampling.min_tissue} by default.", None, ge=0, le=1
     )
     max_pen: float | None = option(
-        f"The greatest share of a patch that may be pen; {Sampling.max_pen} by default.", None, ge=0, le=1
+        f"The greatest share of a patch that may be pen; {Sampling.max_pen} by default. At 1, whatever has the colour "
+        "of pen counts as tissue too.",
+        None,
+        ge=0,
+        le=1,
     )
     regions: Location | None = option(
         "Keep to your own regions: a folder with a QuPath GeoJSON file or a mask image for each slide, named by its "
@@ -112,6 +117,8 @@ class ExtractOptions(Options):
             parts = re.fullmatch(r"([0-9]{1,9})/([1-9][0-9]{0,8})", self.shard)
             if not parts or int(parts[1]) > int(parts[2]):
                 raise UsageError(f"--shard: give I/N with I at most N, such as 3/8, not {self.shard!r}")
+        if len(self.name) > 1 and not len(self.name) == len(set(self.name)) == len(self.encoder):
+            raise UsageError("give --name once, or another one for each --encoder")
         if self.like and len(self.encoder) > 1:
             raise UsageError("--like takes at most one --encoder, which says where the run's weights are")
         for name in _NEED_SLIDES if self.from_pixels else ():

@@ -90,7 +90,7 @@ class _Rehearsal:
         survey, *surveying = self._decoders.call("survey", job, reader, plan.sampling, plan.slide_mpp)
         rows = max(strips(survey, reader), key=len)
         rows = rows[max(0, (len(rows) - _TIMED_PATCHES) // 2) :][:_TIMED_PATCHES]
-        cut = Cut(survey.footprint, plan.sampling.patch_size, plan.icc, len(rows))
+        cut = Cut(survey.footprint, plan.sampling, plan.icc, len(rows))
         batch, *cutting = self._decoders.call("cut", job, reader, cut, rows, survey.coords[rows])
         count = len(survey.coords)
         decoding = (sum(surveying) + sum(cutting) * count / len(rows)) / self._decoders.count

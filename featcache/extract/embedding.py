@@ -124,19 +124,22 @@ class Bag:
         started, kept = time.perf_counter(), np.flatnonzero(self._arrived)
         quality = {name: values[kept] for name, values in self._quality.items()}
         pixels = self._pixels.spool(kept)
+        features, views = (
+            {spec: _compacted(array, kept) for spec, array in each.items()} for each in (self._features, self._views)
+        )
         for target in self._targets:
             encoder = self._model.encoders[target.spec]
             data = SlideData(
-                features=_compacted(self._features[target.spec], kept),
-                views=_compacted(self._views[target.spec], kept) if self._views else None,
+                features=features[target.spec],
+                views=views.get(target.spec),
                 coords=self._coords[kept],
                 quality=quality,
                 thumbnail=thumbnail,
                 mask=mask,
                 pixels=pixels,
             )
-            features = self._model.plan.feature_set(target)
-            features.commit(replace(record, device=encoder.device, precision=encoder.precision), data)
+            made = replace(record, device=encoder.device, precision=encoder.precision)
+            self._model.plan.feature_set(target).commit(made, data)
         self.spent("storage", (time.perf_counter() - started) / self._model.workers)
         return Outcome(record.slide_id, patches=len(kept), unreadable=record.unreadable, busy=dict(self.busy))
 

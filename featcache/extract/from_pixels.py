@@ -12,7 +12,6 @@ from featcache.cache.store import FeatureSet
 from featcache.extract.embedding import Bag, Model
 from featcache.extract.pipeline import Advance, overlapped
 from featcache.extract.plan import Job, Outcome, Plan
-from featcache_stats.errors import SlideError
 
 
 def embed_kept_pixels(plan: Plan, jobs: Sequence[Job], source: FeatureSet, advance: Advance) -> Iterator[Outcome]:
@@ -24,8 +23,6 @@ def embed_kept_pixels(plan: Plan, jobs: Sequence[Job], source: FeatureSet, advan
 def _embed_slide(model: Model, source: FeatureSet, advance: Advance, job: Job) -> Outcome:
     slide_id = job.source.slide_id
     record = source.record(slide_id)
-    if not record.kept_pixels and not record.damage:
-        raise SlideError(f'set "{source.name}" keeps no pixels of it; extract it with --keep-pixels')
     pixels = source.pixels(slide_id)
     quality = {name: values[pixels.rows] for name, values in source.quality(slide_id).items()}
     bag = Bag(model, job, source.coords(slide_id)[pixels.rows], quality)

@@ -118,7 +118,7 @@ class _Pipeline:
         survey, *seconds = self._decoders.call("survey", job, reader, plan.sampling, plan.slide_mpp)
         bag = Bag(self._model, job, survey.coords, survey.quality)
         _count_decoding(bag, seconds, self._decoders)
-        cut = Cut(survey.footprint, plan.sampling.patch_size, plan.icc, self._model.batch_size)
+        cut = Cut(survey.footprint, plan.sampling, plan.icc, self._model.batch_size)
         decoders, parts = self._decoders, strips(survey, reader)
         if gpu := self._gpus.choose(job, reader, cut, survey.coords[max(parts, key=len)]):
             reader, decoders, cut = "cucim", gpu.decoders, replace(cut, device=gpu.device)

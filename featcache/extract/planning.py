@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 DEFAULT_ENCODER = "resnet18"
 # Change these with the code that they describe, so that old features are never mixed with new.
-RESAMPLING = "box, then bicubic or area"
+RESAMPLING = "bicubic and box"
 TISSUE_FINDER = 1
 _FINDING = ("tissue", "min_tissue", "max_pen")
 
@@ -39,17 +39,17 @@ def make_plans(options: ExtractOptions) -> list[Plan]:
     specs = _specs(options, like)
     selector = _selector(options, specs)
     model = pixels or like or (Recipe(selector[0].embedding, {}) if selector else Recipe({}, {}))
-    if pixels and "resampling" not in pixels.embedding:
-        raise DataError(f'set "{options.from_pixels}" was imported, so it keeps no pixels')
     icc = options.icc or model.embedding.get("icc", False)
     groups: dict[Sampling, list[Target]] = {}
-    for spec in specs:
+    cache, names = Cache(options.cache), dict(enumerate(options.name)) if len(options.name) == len(specs) else {}
+    for index, spec in enumerate(specs):
         sampling = _sampling(options, spec, model)
         recipe = _recipe(spec, sampling, icc=icc, regions=bool(options.regions), selector=selector, pixels=pixels)
         _check_agreement(recipe, like, selector)
-        taken = {target.name for targets in groups.values() for target in targets}
-        name = _set_name(options, spec, recipe, taken, several=len(specs) > 1)
-        groups.setdefault(sampling, []).append(Target(name, spec, recipe))
+        if index not in names:
+            names[index] = _default_name(cache, "-".join((*options.name, spec.name)), recipe, set(names.values()))
+        cache.find_set(names[index], recipe)
+        groups.setdefault(sampling, []).append(Target(names[index], spec, recipe))
     shared = {name: getattr(options, name) for name in ("slide_mpp", "reader", "device", "workers", "batch_size")}
     return [
         Plan(cache=str(options.cache), targets=tuple(targets), sampling=sampling, icc=icc, selector=selector, **shared)
@@ -70,7 +70,8 @@ def _recipe_of_run(run: Path) -> Recipe:
 def _specs(options: ExtractOptions, like: Recipe | None) -> list[EncoderSpec]:
     if like:
         return [resolve(from_embedding(like.embedding, *options.encoder), stain=options.stain)]
-    return list(dict.fromkeys(resolve(each, stain=options.stain) for each in options.encoder or [DEFAULT_ENCODER]))
+    specs = [resolve(each, stain=options.stain) for each in options.encoder or [DEFAULT_ENCODER]]
+    return specs if len(options.name) > 1 else list(dict.fromkeys(specs))
 
 
 def _selector(options: ExtractOptions, specs: list[EncoderSpec]) -> tuple[Selector, EncoderSpec] | None:
@@ -126,12 +127,7 @@ def _cutting(embedding: Mapping[str, Any]) -> dict[str, Any]:
     return {name: embedding.get(name) for name in ("mpp", "patch_size", "icc")}
 
 
-def _set_name(options: ExtractOptions, spec: EncoderSpec, recipe: Recipe, taken: set[str], *, several: bool) -> str:
-    cache = Cache(options.cache)
-    if options.name is not None and not several:
-        cache.find_set(options.name, recipe)
-        return options.name
-    plain = "-".join(filter(None, (options.name, spec.name)))
+def _default_name(cache: Cache, plain: str, recipe: Recipe, taken: set[str]) -> str:
     marked = f"{plain}-{recipe.fingerprint[:6]}"
     if cache.find_set(marked, recipe) or plain in taken:
         return marked

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -90,8 +91,16 @@ def _answers(task: str, arguments: tuple[Any, ...]) -> Iterator[Any]:
     yield None
 
 
+def _follow_parent(parent: int) -> None:
+    """End with a parent that was killed, even in the middle of a read that hangs."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
 def serve() -> None:
     """Answer the parent, whose socket is standard input, until it goes away."""
+    threading.Thread(target=_follow_parent, args=(os.getppid(),), daemon=True).start()
     with os.fdopen(0, "rb") as requests, os.fdopen(os.dup(0), "wb") as answers:
         while requests.peek(1):
             for answer in _answers(*pickle.load(requests)):

@@ -112,8 +112,14 @@ def _cohort_of_pixels(options: ExtractOptions) -> Cohort:
     cohort = Cohort([])
     for source in _shard(sources, options.shard):
         record = records[source.slide_id]
-        inputs = {**record.inputs, "kept_pixels": record.kept_pixels}
-        cohort.jobs.append(Job(source=replace(source, mpp=record.mpp), fingerprint=record.fingerprint, inputs=inputs))
+        if record.damage or not record.kept_pixels:
+            cause = "is damaged" if record.damage else "has no pixels"
+            cohort.failures[source.slide_id] = f'it {cause} in "{options.from_pixels}"; extract it with --keep-pixels'
+        else:
+            inputs = {**record.inputs, "kept_pixels": record.kept_pixels}
+            cohort.jobs.append(
+                Job(source=replace(source, mpp=record.mpp), fingerprint=record.fingerprint, inputs=inputs)
+            )
     return cohort
 
 

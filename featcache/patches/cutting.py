@@ -1,6 +1,7 @@
 """From the corners of patches to batches of their pixels."""
 
 import io
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,11 +12,11 @@ from numpy.typing import NDArray
 
 from featcache.patches.mosaic import Mosaic, Zoom, choose_zoom
 from featcache.patches.quality import measure
+from featcache.patches.sampling import Sampling
 from featcache.slides.reader import Pixels, Reader
 from featcache_stats.errors import SlideError
 
-# Below this ratio of sizes area averaging would blur a patch, by an amount that depends on the scanner.
-AREA_FROM = 1.25
+_NO_ALIASING = 1.1  # the most by which bicubic interpolation alone may reduce a patch
 _MAX_SIDE = 8192  # of a patch as it is decoded
 
 
@@ -24,7 +25,7 @@ class Cut:
     """How one slide's patches are cut."""
 
     footprint: int  # level-0 pixels
-    patch_size: int
+    sampling: Sampling
     icc: bool
     batch_size: int
     device: str | None = None  # the GPU that decodes, if any
@@ -42,10 +43,13 @@ class Cutter:
 
     def __init__(self, reader: Reader, cut: Cut) -> None:
         self._cut = cut
-        self._mosaic = self._open(reader, choose_zoom(reader.levels, cut.footprint / cut.patch_size))
+        self._mosaic = self._open(reader, choose_zoom(reader.levels, cut.footprint / cut.sampling.patch_size))
         self._side = round(cut.footprint / self._mosaic.downsample)
         if self._side > _MAX_SIDE:
             raise SlideError("it has no level near the scale asked for; choose a smaller --mpp or --patch-size")
+        # A patch is interpolated to a whole multiple of its size and then averaged. Averaging by a fraction would blur
+        # it, by an amount that depends on the scanner.
+        self._averaged = math.ceil(self._side / cut.sampling.patch_size / _NO_ALIASING)
         self._to_srgb = _srgb_transform(reader.icc_profile) if cut.icc and reader.icc_profile else None
 
     def _open(self, reader: Reader, zoom: Zoom) -> Mosaic:
@@ -63,12 +67,15 @@ class Cutter:
             yield Batch(rows[part][readable], self._in_srgb(pixels), quality)
 
     def _finish(self, crops: list[Any]) -> tuple[Pixels, dict[str, NDArray[np.float32]]]:
-        size = self._cut.patch_size
-        interpolation = cv2.INTER_AREA if self._side >= AREA_FROM * size else cv2.INTER_CUBIC
+        size = self._cut.sampling.patch_size
         pixels = np.empty((len(crops), size, size, 3), np.uint8)
         for crop, patch in zip(crops, pixels, strict=True):
-            cv2.resize(crop, (size, size), patch, interpolation=interpolation)
-        return pixels, measure(pixels)
+            if self._averaged == 1:
+                cv2.resize(crop, (size, size), patch, interpolation=cv2.INTER_CUBIC)
+            else:
+                larger = cv2.resize(crop, (size * self._averaged,) * 2, interpolation=cv2.INTER_CUBIC)
+                cv2.resize(larger, (size, size), patch, interpolation=cv2.INTER_AREA)
+        return pixels, measure(pixels, smear=self._cut.sampling.tissue == "smear")
 
     def _in_srgb(self, pixels: Pixels) -> Pixels:
         if self._to_srgb is None or not len(pixels):

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from featcache.patches.mosaic import TOLERANCE
+from featcache.patches.mosaic import TOLERANCE, choose_zoom
 from featcache.patches.overview import read_overview, resized
 from featcache.patches.regions import region_mask
 from featcache.patches.sampling import Sampling
@@ -20,6 +20,7 @@ from featcache_stats.errors import SlideError
 MASK_MPP = 8.0
 MAX_MASK_SIDE = 4096
 THUMBNAIL_SIDES = (512, 2048)  # a small slide's is read finer than its mask, to reach the first
+MAX_SCALE_ERROR = 0.0025  # half a pixel of a 200 px patch
 MAX_CELLS = 16_000_000  # of the grid, with or without tissue
 
 
@@ -47,13 +48,13 @@ def survey_slide(
             "choose a larger --mpp, or correct the scale in a manifest's mpp column"
         )
     size = width, height = reader.levels[0].width, reader.levels[0].height
-    footprint = round(sampling.patch_size * sampling.mpp / mpp)
+    footprint = _footprint(reader, sampling.patch_size, sampling.mpp / mpp)
     if width * height > MAX_CELLS * footprint**2:
         raise SlideError(f"its grid would have more than {MAX_CELLS:,} cells; choose a larger --mpp or --patch-size")
     downsample = max(min(MASK_MPP / mpp, footprint / 4), max(size) / MAX_MASK_SIDE, 1)
     overview, corrupt = read_overview(reader, min(downsample, max(max(size) / THUMBNAIL_SIDES[0], 4)))
     columns, rows = (max(1, round(side / downsample)) for side in size)
-    found = find_tissue(resized(overview, columns, rows), sampling.tissue)
+    found = find_tissue(resized(overview, columns, rows), sampling.tissue, without_pen=sampling.max_pen < 1)
     # What a corrupt tile hid may be tissue: its patches are tried, so that they are counted.
     tissue = found.tissue | (resized(corrupt.view(np.uint8), columns, rows) > 0) if corrupt.any() else found.tissue
     mask = tissue & region_mask(regions, tissue.shape, size, reader.bounds) if regions else tissue
@@ -64,6 +65,14 @@ def survey_slide(
     reduction = min(1, THUMBNAIL_SIDES[1] / max(overview.shape))
     thumbnail = resized(overview, *(max(1, round(side * reduction)) for side in overview.shape[1::-1]))
     return Survey(mpp, own_mpp(reader.spacing), *size, reader.bounds, footprint, coords, quality, thumbnail, mask)
+
+
+def _footprint(reader: Reader, patch_size: int, downsample: float) -> int:
+    """A patch's side at level 0, in whole decoded pixels where that is near enough, so that no patch is shifted."""
+    level, shrink = choose_zoom(reader.levels, downsample)
+    exact, pixel = patch_size * downsample, reader.levels[level].downsample * shrink
+    aligned = round(exact / pixel) * pixel
+    return round(aligned if abs(aligned / exact - 1) <= MAX_SCALE_ERROR else exact)
 
 
 def _lay_grid(
@@ -103,7 +112,7 @@ def _edge_distance(
 
 def _why_empty(found: Masks, mask: NDArray[np.bool_], sampling: Sampling, *, inside: Path | None, small: bool) -> str:
     if not found.tissue.any():
-        seen = "there is only pen ink on the glass" if found.pen.any() else "the slide is blank"
+        seen = "it holds only pen ink, or is a label mask" if found.pen.any() else "the slide is blank"
         if sampling.tissue == "smear":
             seen = "nothing is in the colour range of a smear"
         return f"no tissue found: {seen}; if that is wrong, use --tissue all with --regions"

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from featcache.slides.reader import Level, Position, Reader, white
+import numpy as np
+
+from featcache.slides.reader import WHITE, Level, Position, Reader
 
 TOLERANCE = 1.05  # how much coarser than asked a level may be
 _SHRINKS = (8, 4, 2, 1)  # what a JPEG decoder can scale by
@@ -64,7 +66,9 @@ class Mosaic:
     def _assemble(self, box: Box, positions: list[Position]) -> Any:
         left, top, right, bottom = box
         pixels = self._canvas(bottom - top, right - left)
-        right, bottom = min(right, self.width), min(bottom, self.height)
+        if right > self.width or bottom > self.height:
+            pixels[:] = WHITE
+            right, bottom = min(right, self.width), min(bottom, self.height)
         for row, column in positions:
             if (tile := self._tiles[row, column]) is None:
                 return None
@@ -82,4 +86,4 @@ class Mosaic:
         return self._reader.read_tiles(self._zoom.level, positions, self._zoom.shrink)
 
     def _canvas(self, height: int, width: int) -> Any:
-        return white(height, width)
+        return np.empty((height, width, 3), np.uint8)

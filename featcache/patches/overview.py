@@ -23,6 +23,8 @@ def read_overview(reader: Reader, downsample: float) -> tuple[Pixels, NDArray[np
 
 
 def resized(image: NDArray[np.uint8], width: int, height: int) -> NDArray[np.uint8]:
+    if image.shape[:2] == (height, width):
+        return image
     return np.asarray(cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
 
 

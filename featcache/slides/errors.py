@@ -1,6 +1,10 @@
-"""The errors after which another reader may be tried."""
+"""The errors about slides that callers tell apart."""
 
-from featcache_stats.errors import SlideError
+from featcache_stats.errors import DataError, SlideError
+
+
+class NoSlidesError(DataError):
+    """A path is missing, or is a folder without slides."""
 
 
 class ReaderError(SlideError):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from openslide import OpenSlide, OpenSlideError, OpenSlideUnsupportedFormatError
 
@@ -12,6 +13,7 @@ from featcache.slides.reader import Level, Pixels, Position, Reader, check_size,
 from featcache.slides.tiff import TiffReader
 
 _BLOCK = 512  # stands in for tiles that are slivers, as Hamamatsu's are, or that have no fixed grid
+_NEGLIGIBLE = 0.01  # of a pixel
 
 
 class OpenSlideReader(Reader):
@@ -22,7 +24,7 @@ class OpenSlideReader(Reader):
         except OpenSlideUnsupportedFormatError:
             raise UnsupportedError from None
         except OpenSlideError as error:
-            raise ReaderError(f"OpenSlide cannot open it ({error})") from None
+            raise ReaderError(f"OpenSlide cannot open it ({error}); it may be cut short or lack a file") from None
         check_size(*self._slide.dimensions)
         properties = self._slide.properties
         self.levels = [self._level(index) for index in range(self._slide.level_count)]
@@ -64,16 +66,25 @@ class OpenSlideReader(Reader):
                 return None
         shape, downsample = self.levels[level], self._slide.level_downsamples[level]
         row, column = position
-        corner = round(column * shape.tile_width * downsample), round(row * shape.tile_height * downsample)
+        x, y = column * shape.tile_width, row * shape.tile_height
+        corner = round(x * downsample), round(y * downsample)
         try:
             region = self._slide.read_region(corner, level, (shape.tile_width, shape.tile_height))
         except OpenSlideError:
             self._slide.close()  # after one error a handle only returns errors
             self._slide = OpenSlide(self._path)
             return None
-        return on_white(np.asarray(region))
+        return _shifted_back(on_white(np.asarray(region)), corner[0] / downsample - x, corner[1] / downsample - y)
 
     def close(self) -> None:
         self._slide.close()
         if self._raw:
             self._raw.close()
+
+
+def _shifted_back(pixels: Pixels, *offsets: float) -> Pixels:
+    """Undo the blur of a read at a fraction of a pixel, which is as near as a level-0 corner can get to a level's."""
+    if max(map(abs, offsets)) < _NEGLIGIBLE:
+        return pixels
+    across, down = (np.array([min(each, 0), 1 + abs(each), -max(each, 0)]) for each in offsets)
+    return np.asarray(cv2.sepFilter2D(pixels, -1, across, down, borderType=cv2.BORDER_REPLICATE), np.uint8)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
+from featcache.slides.errors import NoSlidesError
 from featcache.slides.scale import PLAUSIBLE_MPP, is_plausible
 from featcache_stats.errors import DataError
 
@@ -61,9 +62,9 @@ def _expand(path: Path) -> Sequence[Source]:
     if path.is_dir():
         if found := list(_search(path)):
             return found
-        raise DataError(f"{path} holds no slides (files such as .svs, .ndpi, .mrxs, .tiff, .dcm or .png)")
+        raise NoSlidesError(f"{path} holds no slides (files such as .svs, .ndpi, .mrxs, .tiff, .dcm or .png)")
     if not path.exists():
-        raise DataError(f"{path}: no such file or folder")
+        raise NoSlidesError(f"{path}: no such file or folder")
     return _read_manifest(path) if path.suffix.lower() in MANIFEST_SUFFIXES else [_source(path)]
 
 

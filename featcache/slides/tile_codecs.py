@@ -17,6 +17,7 @@ DAMAGE = (ValueError, RuntimeError)  # what simplejpeg, tifffile and imagecodecs
 _START = b"\xff\xd8"
 _ADOBE = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"  # the next byte says RGB (0) or YCbCr (1)
 _J2K_START, _J2K_DATA, _J2K_END = b"\xff\x4f", b"\xff\x93", b"\xff\xd9"
+_JP2_BOX = b"jP  "
 # Coded JPEG 2000 data holds no marker above 0xff93, and an arithmetic coder makes no long run of zeros.
 _J2K_STRAY_MARKER = re.compile(rb"\xff[\x94-\xff]")
 _J2K_ZEROS = bytes(128)
@@ -40,12 +41,12 @@ def tile_decoder(page: TiffPage) -> Decoder:
 
 def check_jpeg_2000(data: bytes) -> None:
     """Raise for a cut or overwritten tile, which OpenJPEG often turns into noise without complaint."""
-    if not data.startswith(_J2K_START):
-        return  # a JP2 container, or damage that the decoder does notice
+    if data[4:8] == _JP2_BOX:
+        return  # a container, which may hold anything beside the coded data
     start, end = data.find(_J2K_DATA), len(data.rstrip(b"\0")) - len(_J2K_END)
     further_parts = data.count(_J2K_DATA) - 1  # the header of each holds a length, which may look like a marker
     garbled = len(_J2K_STRAY_MARKER.findall(data, start, end)) > further_parts or _J2K_ZEROS in data[start:end]
-    if garbled or not data.startswith(_J2K_END, end):
+    if garbled or not data.startswith(_J2K_START) or not data.startswith(_J2K_END, end):
         raise ValueError("damaged JPEG 2000 tile")
 
 

@@ -1,0 +1,210 @@
+"""Extraction, timed through the command, beside the loops that it replaces. All slides are synthetic.
+
+python -m benchmarks.extraction [PART...]      reading, scaling, networks, memory, many, gpu
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import timm
+import torch
+from safetensors.torch import save_file
+
+from benchmarks.extraction_loops import PATCH_SIZE, PlainPatches, network_rate, plain_rate
+from benchmarks.extraction_slides import FOLDER, SLIDES, slide, small_slides
+from featcache.cache.store import Cache
+from featcache.cpus import usable_cpus
+from featcache.encoders.load import load_encoder
+from featcache.encoders.resolve import resolve
+
+Row = tuple[str, str, str, str, str]  # work, featcache, baseline, ratio, target
+JPEG_SLIDES = ("40x-rgb-240-dense", "40x-ycbcr-256-sparse", "20x-rgb-256-dense", "20x-ycbcr-240-sparse")
+COLORS = ("--encoder", "colors")
+
+
+@dataclass(frozen=True)
+class Run:
+    """One whole command, start-up included."""
+
+    cache: Path
+    patches: int
+    seconds: float
+    cpu_seconds: float
+    memory: int  # the peak of resident bytes, summed over the command and its decoders
+
+    @property
+    def rate(self) -> float:
+        return self.patches / self.seconds
+
+    def sample(self, path: Path, count: int) -> PlainPatches:
+        """The same patches for a baseline: `count` in a row from the middle of a slide."""
+        features = Cache(self.cache).open_set()
+        coords = features.coords(path.stem)
+        first = max(0, (len(coords) - count) // 2)
+        return PlainPatches(path, coords[first : first + count], features.record(path.stem).footprint or 0)
+
+
+def extract(scratch: Path, *words: Any, cache: Path | None = None, cores: int | None = None) -> Run:
+    cache = cache or Path(tempfile.mkdtemp(dir=scratch))
+    command = [Path(sys.executable).with_name("featcache"), "extract", *words, "--cache", cache, "--json"]
+    started, before, memory = time.perf_counter(), os.times(), 0
+    with tempfile.TemporaryFile() as output:
+        process = psutil.Popen(list(map(str, command)), stdout=output, stderr=subprocess.DEVNULL)
+        if cores:
+            process.cpu_affinity(process.cpu_affinity()[:cores])
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                memory = max(memory, sum(each.memory_info().rss for each in (process, *process.children())))
+            time.sleep(0.05)
+        seconds, after = time.perf_counter() - started, os.times()
+        output.seek(0)
+        result = json.load(output)
+    if result["failures"]:
+        raise SystemExit(f"slides failed: {result['failures']}")
+    cpu_seconds = after.children_user + after.children_system - before.children_user - before.children_system
+    return Run(cache, result["patches"], seconds, cpu_seconds, memory)
+
+
+def compared(work: str, ours: float, theirs: float, unit: str, target: str) -> Row:
+    return work, f"{ours:,.0f} {unit}", f"{theirs:,.0f}", f"{ours / theirs:.2f}", target
+
+
+def reading(scratch: Path) -> Iterator[Row]:
+    """The JPEG slides are one command, as a cohort is; the baseline is weighted by each slide's patches."""
+    for names, target in ((JPEG_SLIDES, "≥ 4× the plain loop"), (("40x-jpeg2000-256",), "none")):
+        paths = [slide(name) for name in names]
+        for mpp in (0.5, 1.0):
+            run = extract(scratch, *paths, *COLORS, "--mpp", mpp)
+            records = Cache(run.cache).open_set().records()
+            plain = sum(records[path.stem].patches / plain_rate(run.sample(path, 400)) for path in paths)
+            work = f"No model, {'JPEG' if len(names) > 1 else 'JPEG 2000'}, {mpp} µm/px, {run.patches:,} patches"
+            yield compared(work, run.patches / run.cpu_seconds, run.patches / plain, "/CPU-s", target)
+
+
+def scaling(scratch: Path) -> Iterator[Row]:
+    paths = [slide(name) for name in JPEG_SLIDES[::2]]
+    counts = sorted({usable_cpus(), *(count for count in (1, 2, 4, 8) if count < usable_cpus())})
+    rates = {cores: extract(scratch, *paths, *COLORS, "--mpp", 0.5, cores=cores).rate for cores in counts}
+    for cores in counts[1:]:
+        yield compared(f"No model, {cores} cores against 1", rates[cores], rates[1], "/s", f"near {cores}×")
+
+
+def ready_rate(encoder_name: str, device: str, seconds: float = 5) -> float:
+    """The model's best rate on batches that are ready, with every core or GPU lane at work."""
+    encoder = load_encoder(resolve(encoder_name), patch_size=PATCH_SIZE, device=device)
+    batch = np.random.default_rng(0).integers(0, 256, (encoder.batch_size, PATCH_SIZE, PATCH_SIZE, 3), np.uint8)
+
+    def lane(_: int) -> float:
+        encoder.embed(batch)
+        started, done = time.perf_counter(), 0
+        while (elapsed := time.perf_counter() - started) < seconds:
+            done += len(encoder.embed(batch))
+        return done / elapsed
+
+    lanes = encoder.lanes or usable_cpus()
+    with ThreadPoolExecutor(lanes) as pool:
+        return sum(pool.map(lane, range(lanes)))
+
+
+def steady_rate(scratch: Path, run: Run, *words: Any) -> float:
+    """A run's rate without start-up, which is the time of the same command on a slide of a few patches."""
+    least = extract(scratch, small_slides(1), *words, "--mpp", 2)
+    return (run.patches - least.patches) / (run.seconds - least.seconds)
+
+
+def networks(scratch: Path) -> Iterator[Row]:
+    path, cpu = slide("40x-for-networks"), ("--device", "cpu")
+    run = extract(scratch, path, *cpu, "--mpp", 0.5)
+    tuned = network_rate(
+        run.sample(path, 600), "resnet18", device="cpu", batch_size=8, workers=0, threads=usable_cpus()
+    )
+    yield compared(f"ResNet-18, 0.5 µm/px, {run.patches:,} patches", run.rate, tuned, "/s", "≥ 2× the tuned loop")
+    yield compared("The same without start-up", steady_rate(scratch, run, *cpu), tuned, "/s", "≥ 2× the tuned loop")
+    name = "vit_small_patch14_dinov2.lvd142m"
+    run = extract(scratch, path, *cpu, "--encoder", name, "--mpp", 1.3)
+    steady = steady_rate(scratch, run, *cpu, "--encoder", name)
+    yield compared("DINOv2-S without start-up", steady, ready_rate(name, "cpu"), "/s", "≥ 0.9× ready batches")
+
+
+def memory(scratch: Path) -> Iterator[Row]:
+    name = "40x-ycbcr-256-sparse"
+    run = extract(scratch, slide(name), *COLORS, "--mpp", 0.25, "--keep-pixels", 1000)
+    size = f"{SLIDES[name].width:,} × {SLIDES[name].height:,} px, {run.patches:,} patches"
+    yield f"Peak memory, {size}", f"{run.memory / 1e6:,.0f} MB", "", "", "< 2,000 MB"
+
+
+def many(scratch: Path) -> Iterator[Row]:
+    run = extract(scratch, small_slides(500), *COLORS)
+    yield "500 small slides", f"{run.seconds:.1f} s, {run.memory / 1e6:,.0f} MB", "", "", "< 2,000 MB"
+    run = extract(scratch, small_slides(1000), *COLORS, cache=run.cache)
+    moved = scratch / "moved"
+    moved.mkdir()
+    for path in small_slides(1000).iterdir():
+        (moved / path.name).symlink_to(path.resolve())
+    rerun = extract(scratch, moved, *COLORS, cache=run.cache)
+    yield f"Rerun over 1,000 moved slides, {rerun.patches} patches redone", f"{rerun.seconds:.2f} s", "", "", "< 2 s"
+
+
+def untrained(architecture: str) -> Path:
+    """A model folder with random weights, which run as fast as trained ones and need no download."""
+    folder = FOLDER / architecture
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        save_file(timm.create_model(architecture, num_classes=0).state_dict(), folder / "model.safetensors")
+        (folder / "config.json").write_text(json.dumps({"architecture": architecture, "num_classes": 0}))
+    return folder
+
+
+def gpu(scratch: Path) -> Iterator[Row]:
+    if not torch.cuda.is_available():
+        yield "GPU", "not run: no CUDA device", "", "", ""
+        return
+    path, cohort = slide(JPEG_SLIDES[0]), scratch / "cohort"
+    cohort.mkdir()
+    for copy in range(12):
+        (cohort / f"{path.stem}{copy or ''}.svs").symlink_to(path.resolve())
+    for architecture, target in (
+        ("resnet18", "≥ 8,000/s on an H100"),
+        ("vit_large_patch16_224", "≥ 2× the plain loop"),
+    ):
+        folder = str(untrained(architecture))
+        for reader in ("cucim", "auto"):
+            words = "--encoder", folder, "--reader", reader
+            run = extract(scratch, cohort, *words, "--mpp", 0.5)
+            steady, patches = steady_rate(scratch, run, *words), run.sample(path, 8000)
+            plain = network_rate(patches, architecture, device="cuda", batch_size=128, workers=usable_cpus(), threads=1)
+            yield compared(f"GPU, {architecture}, --reader {reader}", steady, plain, "/s", target)
+        yield compared(f"GPU, {architecture}", steady, ready_rate(folder, "cuda"), "/s", "≥ 0.9× ready batches")
+
+
+PARTS: dict[str, Callable[[Path], Iterator[Row]]] = {
+    part.__name__: part for part in (reading, scaling, networks, memory, many, gpu)
+}
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - PARTS.keys():
+        raise SystemExit(f"unknown part {', '.join(unknown)}; choose among {', '.join(PARTS)}")
+    print(
+        f"| Work, on {usable_cpus()} cores | featcache | Baseline | Ratio | Target |\n| --- | --- | --- | --- | --- |"
+    )
+    for name in names or PARTS:
+        with tempfile.TemporaryDirectory() as scratch:
+            for row in PARTS[name](Path(scratch)):
+                print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,91 @@
+import unicodedata
+
+import pytest
+from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.uid import ExplicitVRLittleEndian, VLWholeSlideMicroscopyImageStorage
+
+from featcache.slides.errors import NoSlidesError
+from featcache.slides.sources import find_slides
+from featcache_stats.errors import DataError
+
+
+def touch(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(name)
+
+
+def ids(*arguments):
+    return [source.slide_id for source in find_slides(arguments)]
+
+
+def write_dicom(path, series):
+    data = Dataset()
+    data.file_meta = FileMetaDataset()
+    data.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    data.SOPClassUID, data.SOPInstanceUID, data.SeriesInstanceUID = VLWholeSlideMicroscopyImageStorage, "1.2.3", series
+    path.parent.mkdir(exist_ok=True)
+    data.save_as(path, enforce_file_format=True)
+
+
+def test_odd_names_are_one_slide_each(tmp_path):
+    decomposed = unicodedata.normalize("NFD", "Müller é.ndpi")
+    touch(tmp_path, "A.SVS", "deep/er/b [1] (2).v3.svs", decomposed, "c.ome.tiff", "._A.SVS", "notes.txt", ".git/x.png")
+    (tmp_path / "deep" / "loop").symlink_to(tmp_path)
+    assert ids(tmp_path) == ["A", "Müller é", "b [1] (2).v3", "c"]
+
+
+def test_files_that_belong_to_a_slide_are_not_slides(tmp_path):
+    touch(tmp_path, "m.mrxs", "m/Slidedat.ini", "m/Data0000.dat", "m/preview.jpg", "v(0,1).jpg", "other.jpg")
+    (tmp_path / "v.vms").write_text("[Virtual Microscope Specimen]\nImageFile=v(0,1).jpg\n")
+    parts = {source.slide_id: [each.name for each in source.parts] for source in find_slides([tmp_path])}
+    assert parts == {"m": ["Data0000.dat", "Slidedat.ini"], "other": [], "v": ["v(0,1).jpg"]}
+
+
+def test_a_dicom_series_is_one_slide(tmp_path):
+    for name, series in {"one/0": "1.1", "one/1": "1.1", "two/a0": "1.2", "two/a1": "1.2", "two/b0": "1.3"}.items():
+        write_dicom(tmp_path / f"{name}.dcm", series)
+    assert ids(tmp_path) == ["a0", "b0", "one"]
+    assert ids(*tmp_path.glob("one/*.dcm")) == ["one"]
+
+
+@pytest.mark.parametrize("second", ["b/x.svs", "a/x.ndpi", "b/X.svs"])
+def test_two_files_with_one_name_are_refused(tmp_path, second):
+    touch(tmp_path, "a/x.svs", second)
+    with pytest.raises(DataError, match=r"two slides have the id .*a/x\..*manifest"):
+        ids(tmp_path)
+
+
+def test_a_file_named_twice_is_one_slide(tmp_path):
+    touch(tmp_path, "x.svs")
+    assert ids(tmp_path, tmp_path / "x.svs") == ["x"]
+
+
+def test_nothing_to_read_is_an_error(tmp_path):
+    with pytest.raises(NoSlidesError, match="holds no slides"):
+        ids(tmp_path)
+    with pytest.raises(NoSlidesError, match="no such file"):
+        ids(tmp_path / "typo.svs")
+
+
+def test_a_manifest_gives_ids_patients_and_scales_as_typed(tmp_path):
+    touch(tmp_path, "s/a.svs")
+    (tmp_path / "m.csv").write_text("Path;Slide ID;patient_id;MPP\ns/a.svs;007;NA;0,25\ngone.svs;;1e3;\n")
+    found = [(each.slide_id, each.path, each.patient_id, each.mpp) for each in find_slides([tmp_path / "m.csv"])]
+    assert found == [("007", tmp_path / "s/a.svs", "NA", 0.25), ("gone", tmp_path / "gone.svs", "1e3", None)]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("file\na.svs\n", 'no column "path"'),
+        ("path,mpp\na.svs,250\n", "row 2: an mpp of 250"),
+        ("path,mpp\na.svs,high\n", 'row 2, column "mpp"'),
+        ("path,patient_id\n,p1\n", "row 2: the path is blank"),
+        ("path,patient_id\na.svs,p1\na.svs,p2\n", "listed twice, with p1 and with p2"),
+    ],
+)
+def test_a_faulty_manifest_is_refused(tmp_path, text, message):
+    (tmp_path / "m.csv").write_text(text)
+    with pytest.raises(DataError, match=message):
+        ids(tmp_path / "m.csv")
