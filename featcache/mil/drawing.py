@@ -54,6 +54,12 @@ class Layer:
     def colours(self) -> ScalarMappable:
         return ScalarMappable(Normalize(*self.limits), self.colour_map)
 
+    @property
+    def overflow(self) -> str:
+        """Which ends of the colour bar some values lie beyond, in Matplotlib's words."""
+        below, above = bool(self.values.min() < self.limits[0]), bool(self.values.max() > self.limits[1])
+        return ("neither", "min", "max", "both")[below + 2 * above]
+
 
 def _save(figure: Figure, title: str, path: Path) -> None:
     columns = int(figure.get_figwidth() * LETTERS_AN_INCH)
@@ -85,7 +91,9 @@ def draw_map(
         if layer is not None:
             colours = layer.colours.to_rgba(layer.values, alpha=1 if thumbnail is None else OPACITY)
             axes.add_collection(PolyCollection(outlines, facecolors=colours, linewidths=0, antialiased=False))
-            bar = figure.colorbar(layer.colours, ax=axes, location="bottom", shrink=0.8, pad=0.02)
+            bar = figure.colorbar(
+                layer.colours, ax=axes, location="bottom", shrink=0.8, pad=0.02, extend=layer.overflow
+            )
             bar.set_label(layer.name, parse_math=False)
     _save(figure, title, path)
 

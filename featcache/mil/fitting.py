@@ -81,10 +81,29 @@ def scores_of(head: Head, objective: type[Objective] | Objective, outputs: Tenso
     return objective.scores(outputs.cpu().double() * head.scale.cpu() + head.shift.cpu()).numpy()
 
 
+def _rescale_and_score(
+    task: Task, head: Head, bags: Bags, schedule: Schedule, patients: Indices, validation: Indices, test: Indices
+) -> tuple[Floats, Floats]:
+    """Put the trained models on the common scale, and score their validation and test patients on whole bags."""
+    outputs = whole_bag_outputs(head, bags, validation)
+    drift = torch.zeros_like(head.shift)
+    if head.drifts:
+        sampled = outputs_for(head, bags, in_turn(bags, validation, schedule.patches))
+        drift = (outputs - sampled).mean(1, keepdim=True)
+    shift, head.scale = task.objective.rescaling(
+        torch.tensor(patients, device=bags.device), outputs - drift, balanced=schedule.balanced
+    )
+    head.shift = shift - drift * head.scale
+    return scores_of(head, task.objective, outputs), scores_of(
+        head, task.objective, whole_bag_outputs(head, bags, test)
+    )
+
+
 def fit_group(
     task: Task, bags: Bags, splits: Mapping[int, Split], on_step: Callable[[], None] = lambda: None
 ) -> list[Model]:
     """Train and score one of the `groups`."""
+    encoder_weights = bags.weights
     if task.needs_only_means and bags.encoder is None:
         bags = averaged(bags)
     patients, validation, test = (
@@ -107,16 +126,12 @@ def fit_group(
         ]
         if not better:
             continue
-        outputs = [whole_bag_outputs(head, bags, each) for each in (validation, test)]
-        head.shift, head.scale = task.objective.rescaling(
-            torch.tensor(patients, device=bags.device), outputs[0], balanced=schedule.balanced
-        )
-        validation_scores, test_scores = (scores_of(head, task.objective, each) for each in outputs)
+        validation_scores, test_scores = _rescale_and_score(task, head, bags, schedule, patients, validation, test)
         for row, number in better:
             best[number] = Model(
                 number,
                 {name: value[row : row + 1].cpu().clone() for name, value in head.state_dict().items()},
-                {name: value.detach().cpu().clone() for name, value in bags.weights().items()},
+                {name: value.detach().cpu().clone() for name, value in encoder_weights().items()},
                 candidate,
                 curves[row],
                 validation_scores[row],

@@ -25,7 +25,7 @@ from featcache.mil.run import Run
 from featcache.mil.scores import score_columns
 from featcache.mil.selection import Slide, select
 from featcache_stats.arrays import Floats
-from featcache_stats.errors import DamagedSlideError, DataError, UsageError
+from featcache_stats.errors import DamagedSlideError, DataError, UsageError, counted
 from featcache_stats.tables import write_table
 
 log = logging.getLogger(__name__)
@@ -103,8 +103,9 @@ def _patch_values(run: Run, head: Head, features: Tensor) -> tuple[Floats, Float
 
 def _layers(run: Run, scores: Floats) -> list[Layer]:
     if classes := run.settings["classes"]:
+        (label,) = run.settings["outcome"]["label"]
         shown = zip(classes, scores.T, strict=True) if scores.ndim == 2 else [(classes[1], scores)]
-        return [Layer(f"Probability of {name}", values, (0, 1)) for name, values in shown]
+        return [Layer(f"Probability of {label} = {name}", values, (0, 1)) for name, values in shown]
     low, high = np.percentile(scores, [1, 99])
     return [Layer(run.settings["outcome"]["target"] or "Risk", scores, (low, high))]
 
@@ -119,7 +120,8 @@ def _write(
     image, table, geojson, gallery = (
         Path(options.out) / f"{record.slide_id}{ending}" for ending in (".png", ".csv", ".geojson", ".gallery.png")
     )
-    title = f"{record.slide_id}\n{run.settings['predicts']}; mean of {len(subject.numbers)} models that never saw it"
+    models = counted(len(subject.numbers), "model")
+    title = f"{record.slide_id}\n{run.settings['predicts']}; by {models} that never saw this patient"
     layers, relative = _layers(run, scores), attention * len(rows)
     focus = Layer("Attention (1 is an equal share)", relative, (0, np.percentile(relative, 99.5)), "viridis")
     thumbnail = feature_set.thumbnail(record.slide_id) if "thumbnail" in record.shapes else None

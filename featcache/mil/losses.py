@@ -16,6 +16,10 @@ from featcache_stats.outcomes import Outcome
 Loss = Callable[[Tensor, Tensor], Tensor]
 """From outputs and their patients to each model's mean loss, (g,)."""
 
+# A model that says nearly the same of everyone is stretched to this standard deviation of log odds. Otherwise its
+# share of each class in training would decide the pooled ranking, and that share is low where the test set's is high.
+LEAST_SPREAD = 0.4
+
 
 class Objective(ABC):
     """An outcome as training sees it. Whatever it derives from the outcomes, it derives from the `train` patients."""
@@ -90,8 +94,11 @@ class Classes(Objective):
         return cross_entropy
 
     def rescaling(self, train: Tensor, validation_outputs: Tensor, *, balanced: bool) -> tuple[Tensor, Tensor]:
-        shift = -self._weights(train, balanced).log().unsqueeze(1)
-        return shift, torch.ones_like(shift)
+        logits = validation_outputs - validation_outputs.mean(-1, keepdim=True)
+        variance, centre = torch.var_mean(logits, 1, correction=0, keepdim=True)
+        spread = (2 * variance.sum(-1, keepdim=True) / (self.outputs - 1)).sqrt()  # of the log odds of two classes
+        scale = torch.where(spread > 1e-6, LEAST_SPREAD / spread, 1).clamp(min=1).expand_as(centre)
+        return centre * (1 - scale) - self._weights(train, balanced).log().unsqueeze(1), scale
 
     @staticmethod
     def scores(rescaled: Tensor) -> Tensor:

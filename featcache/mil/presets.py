@@ -97,12 +97,19 @@ def _typed_grid(search: Sequence[str]) -> dict[str, list[Any]]:
 
 
 def schedules_for(head: str, settings: Mapping[str, Any], grid: Grid) -> list[Schedule]:
-    """Return a head's default schedules with some fields set and some searched. 0 patches mean all of them."""
+    """Return a head's default schedules with some fields set and some searched."""
     defaults = HEAD_DEFAULTS.get(head, Preset())
     grid = {**{name: values for name, values in defaults.search.items() if name not in settings}, **grid}
     candidates = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
-    schedules = (Schedule(**{**defaults.schedule, **settings, **candidate}) for candidate in candidates)
-    return [replace(each, patches=None, validation_patches=None) if each.patches == 0 else each for each in schedules]
+    return [_with_patches(Schedule(**{**defaults.schedule, **settings, **candidate})) for candidate in candidates]
+
+
+def _with_patches(schedule: Schedule) -> Schedule:
+    """Read 0 patches as all of them, and never validate on fewer than a step takes."""
+    if not schedule.patches:
+        return replace(schedule, patches=None, validation_patches=None)
+    checked = schedule.validation_patches
+    return replace(schedule, validation_patches=checked and max(checked, schedule.patches))
 
 
 def schedules_of(options: "FitOptions") -> list[Schedule]:

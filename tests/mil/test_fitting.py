@@ -1,9 +1,14 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
+from benchmarks.planted import planted_bags
 from featcache.mil.bags import MemoryBags
 from featcache.mil.fitting import Task, cross_validate, fit_group, fit_splits, groups
 from featcache.mil.heads.registry import HEADS
@@ -40,7 +45,9 @@ def test_every_head_learns_every_outcome(head, kind):
 
 
 @pytest.mark.parametrize("kind", ["survival", "binary"])
-@pytest.mark.parametrize("head", ["linear", "mean", pytest.param("abmil", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "head", ["mean", *(pytest.param(each, marks=pytest.mark.slow) for each in ("linear", "abmil"))]
+)
 def test_noise_scores_one_half_on_average(head, kind):
     found = []
     for seed in range(40):
@@ -116,6 +123,29 @@ def test_probabilities_match_the_share_of_positives_although_classes_are_weighte
     assert pooled_scores(bags, outcome, "mean").mean() == pytest.approx(outcome.values.mean(), abs=0.03)
 
 
+def test_max_predicts_the_right_level_on_bags_far_longer_than_its_samples():
+    bags, table = planted(64, patches=1000, strength=1)
+    outcome = outcome_of(table, "numeric")
+    scores = pooled_scores(bags, outcome, "max", patches=4, validation_patches=4, epochs=40, hidden=16)
+    assert scores.mean() == pytest.approx(outcome.values.mean(), abs=2)
+
+
+@pytest.mark.slow
+def test_abmil_finds_a_signal_in_1_percent_of_the_patches_where_the_mean_does_not():
+    bags = list(planted_bags(120, patches=400, width=16, distance=7, stain=0.2))
+    outcome = outcome_of(planted(120)[1].assign(mutant=np.arange(120) % 2), "binary")
+    assert outcome.metric(pooled_scores(bags, outcome, "abmil")) > 0.95
+    assert outcome.metric(pooled_scores(bags, outcome, "mean")) < 0.7
+
+
+@pytest.mark.slow
+def test_abmil_reaches_093_on_musk1(shared_data):
+    rows = pd.read_csv(shared_data / "mil/musk1.csv", header=None).groupby(1)
+    outcome = outcome_of(planted(92)[1].assign(mutant=rows[0].max().to_numpy()), "binary")
+    bags = [bag.iloc[:, 2:].to_numpy(np.float16) for _, bag in rows]
+    assert outcome.metric(pooled_scores(bags, outcome, "abmil", repeats=8)) >= 0.93
+
+
 def test_each_split_keeps_the_candidate_and_the_epoch_with_its_least_validation_loss():
     bags, table = planted()
     outcome = outcome_of(table, "numeric")
@@ -126,6 +156,16 @@ def test_each_split_keeps_the_candidate_and_the_epoch_with_its_least_validation_
         assert model.candidate == 1
         assert error / outcome.values[split.train].var() == pytest.approx(min(model.curve.validation), rel=1e-3)
         assert len(model.curve.validation) == min(30, model.curve.best_epoch + 3)
+
+
+def test_linear_is_scikit_learns_ridge_regression():
+    bags, table = planted()
+    outcome, means = outcome_of(table, "numeric"), np.array([bag.mean(0, dtype=float) for bag in bags])
+    split = numbered(outcome)[1]
+    ridge = make_pipeline(StandardScaler(), Ridge(alpha=0.1 * len(split.train) / 2))
+    expected = ridge.fit(means[split.train], outcome.values[split.train]).predict(means[split.test])
+    found = cross_validate(bags, outcome, [split], head="linear", l2=0.1)[split.test]
+    assert found == pytest.approx(expected, abs=0.3)  # of an outcome whose standard deviation is 10
 
 
 def test_divergence_is_an_error_and_never_a_score():

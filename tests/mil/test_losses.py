@@ -76,8 +76,16 @@ def test_cross_entropy_equals_scikit_learn(balanced):
 
 def test_an_undecided_weighted_model_gives_the_share_of_positives_in_training():
     outcome = outcome_of(planted()[1], "binary")
-    shift, _ = Classes(outcome).rescaling(torch.arange(30)[None], None, balanced=True)
+    shift, _ = Classes(outcome).rescaling(torch.arange(30)[None], torch.zeros(1, 5, 2), balanced=True)
     assert Classes.scores(shift).item() == pytest.approx(outcome.values[:30].mean())
+
+
+@pytest.mark.parametrize(("spread", "expected"), [(0.01, 0.4), (3.0, 3.0)])
+def test_a_timid_classifier_is_stretched_so_that_the_class_shares_do_not_rank_the_patients(spread, expected):
+    objective, outputs = Classes(outcome_of(planted()[1], "binary")), torch.tensor([[[5, 6 - spread], [5, 6 + spread]]])
+    shift, scale = objective.rescaling(torch.arange(30)[None], outputs, balanced=False)
+    log_odds = Classes.scores(outputs * scale + shift).logit().flatten()
+    assert log_odds.tolist() == pytest.approx([1 - expected, 1 + expected], abs=1e-3)
 
 
 def test_predicting_the_training_mean_has_a_squared_error_of_one():

@@ -32,8 +32,8 @@ def test_new_patients_get_the_mean_and_spread_of_all_models_from_a_moved_run(cli
         held = {name.removeprefix("head."): value[0] for name, value in load_file(path).items()}
         standardised = (means - held["project.centre"]) * held["project.factor"].T
         hidden = np.maximum(standardised @ held["project.weight"] + held["project.bias"], 0)
-        logits = (hidden @ held["decide.weight"] + held["decide.bias"]) * held["sharpness"] + held["shift"]
-        by_model.append(softmax(logits, axis=1)[:, 1])
+        logits = (hidden @ held["decide.weight"] + held["decide.bias"]) * held["sharpness"]
+        by_model.append(softmax(logits * held["scale"] + held["shift"], axis=1)[:, 1])
     found = pd.read_csv(tmp_path / "p.csv")
     assert found["score"].tolist() == pytest.approx(np.mean(by_model, 0), abs=1e-5)
     assert found["spread"].tolist() == pytest.approx(np.std(by_model, 0, ddof=1), abs=1e-5)

@@ -72,6 +72,7 @@ class Head(nn.Module, ABC):
     """A group of models of one kind. A new kind sets `project` and `decide`, and defines `pool`."""
 
     averages: ClassVar[bool] = False  # it sees a bag only through its mean
+    drifts: ClassVar[bool] = False  # its outputs are higher or lower for a whole bag than for a sample of it
 
     project: Projection
     decide: nn.Module

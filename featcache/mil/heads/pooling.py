@@ -47,6 +47,8 @@ class MeanHead(Head):
 class MaxHead(Head):
     """One hidden layer on each patch, then each unit's maximum over the bag."""
 
+    drifts = True
+
     def __init__(self, shape: Shape, dice: Dice) -> None:
         super().__init__(shape, dice)
         self.project = Projection(dice, shape.width, shape.hidden)

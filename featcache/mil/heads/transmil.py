@@ -7,6 +7,7 @@ from torch.nn import functional
 from featcache.mil.heads.base import Dice, Head, Linear, Projection, Shape, masked_softmax, weighted_sum
 
 ATTENTION_HEADS = 4
+GAIN = 1
 LANDMARKS = 128
 KERNELS = (7, 5, 3)
 
@@ -46,7 +47,7 @@ class _Attention(nn.Module):
         """Let the (g, b, 1, h) class token attend to every patch, and give its attention averaged over the heads."""
         normal = _normalised(patches)
         query = _by_head(self.query(_normalised(token)))
-        logits = (query @ _by_head(self.key(normal)).mT).squeeze(2) / query.shape[-1] ** 0.5
+        logits = (query @ _by_head(self.key(normal)).mT).squeeze(2) * GAIN / query.shape[-1] ** 0.5
         attention = masked_softmax(logits, mask.flatten(0, 1).unsqueeze(1))
         mixed = weighted_sum(attention, _by_head(self.value(normal))).reshape(token.shape)
         return self.mix(mixed), attention.mean(1).view(mask.shape)
