@@ -21,7 +21,7 @@ from featcache.synthetic.smears import draw_smear
 
 FOLDER = Path(__file__).parent / "data" / "chiu"
 MEASURES = ("UAR", "F1", "accuracy", "AUC")
-PATIENTS, FIELDS, FIELD = 60, (6, 5), 64
+PATIENTS, FIELDS, FIELD = 60, (5, 5), 64
 
 GDMIL = {"finetune": "gdmil"}
 AVERAGE_POOLING = {"finetune": "patch", "head": "mean"}  # a row of Table II for each encoder; the rest use the last
@@ -80,7 +80,7 @@ def reduced(out: Path) -> Study:
         if not (path := out / "slides" / f"{patient}.svs").exists():
             write_slide(path, draw_smear(*FIELDS, field=FIELD, seed=seed, mutated=mutated)[0], downsamples=(1, 4))
     table.to_csv(out / "table.csv", index=False)
-    settings = {"patch_epochs": 2, "epochs": 15, "dropout": 0.0}
+    settings = {"patch_epochs": 4, "epochs": 15, "dropout": 0.0}
     return Study(out / "slides", out / "table.csv", ["mutation"], out, ("resnet18",), FIELD, settings=settings)
 
 

@@ -32,7 +32,7 @@ _LAYER_SCALE = {"init_values": 1e-5}
 _SWIGLU = {"mlp_layer": "SwiGLUPacked", "act_layer": "silu"}
 _UNI2 = {
     "patch_size": 14, "depth": 24, "num_heads": 24, "embed_dim": 1536, "mlp_ratio": 5.33334, "reg_tokens": 8,
-    "no_embed_class": True, "num_classes": 0, **_LAYER_SCALE, **_SWIGLU,
+    "no_embed_class": True, "img_size": 224, "num_classes": 0, **_LAYER_SCALE, **_SWIGLU,
 }  # fmt: skip
 _KAIKO = "1aurent/vit_{}_224.kaiko_ai_towards_large_pathology_fms"
 

@@ -1,6 +1,7 @@
-"""Reading the regions of a "CVAT for images" export."""
+"""Reading the regions of a "CVAT for images" export: the ZIP file, or the XML file in it."""
 
 import math
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
@@ -30,12 +31,19 @@ def read_cvat(path: Path) -> list[MarkedImage]:
     """Read polygons, boxes, ellipses and brush masks. Lines and points enclose nothing and are passed over."""
     advice = 'export the task again as "CVAT for images"'
     try:
-        images = [_image(image) for image in ElementTree.parse(path).iterfind("image")]
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        images = [_image(image) for image in _parse(path).iterfind("image")]
+    except (ElementTree.ParseError, zipfile.BadZipFile, ValueError, LookupError) as error:
         raise DataError(f"{path.name} is not XML as CVAT exports it ({error}); {advice}") from None
     if not images:
         raise DataError(f"{path.name} holds no <image>; {advice}")
     return images
+
+
+def _parse(path: Path) -> ElementTree.Element:
+    if path.suffix.lower() != ".zip":
+        return ElementTree.parse(path).getroot()
+    with zipfile.ZipFile(path) as archive, archive.open("annotations.xml") as file:
+        return ElementTree.parse(file).getroot()
 
 
 def _image(image: ElementTree.Element) -> MarkedImage:

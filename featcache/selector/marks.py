@@ -16,7 +16,7 @@ from featcache_stats.errors import DataError, UsageError, examples, suggestion
 from featcache_stats.options import Location
 
 INCLUDED, EXCLUDED, UNMARKED = 1, 0, -1
-_SUFFIXES = (".xml", ".geojson", ".json")
+_CVAT, _GEOJSON = (".xml", ".zip"), (".geojson", ".json")
 _SAMPLES = 8  # points along a patch's side at which its regions are looked up
 
 log = logging.getLogger(__name__)
@@ -26,11 +26,11 @@ def read_marks(locations: Sequence[Location]) -> list[MarkedImage]:
     images = []
     for path in map(Path, locations):
         files = sorted(path.rglob("[!.]*")) if path.is_dir() else [path]
-        files = [file for file in files if file.suffix.lower() in _SUFFIXES and file.is_file()]
+        files = [file for file in files if file.suffix.lower() in _CVAT + _GEOJSON and file.is_file()]
         if not files:
             raise DataError(f"--regions: {path} is not an XML or GeoJSON file, nor a folder that holds one")
         for file in files:
-            images += read_cvat(file) if file.suffix.lower() == ".xml" else [MarkedImage(file.name, read_geojson(file))]
+            images += read_cvat(file) if file.suffix.lower() in _CVAT else [MarkedImage(file.name, read_geojson(file))]
     return [image for image in images if image.regions]
 
 

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 
@@ -52,3 +54,10 @@ def test_the_video_format_is_explained(tmp_path):
     (tmp_path / "a.xml").write_text('<annotations><track id="0" label="a"/></annotations>')
     with pytest.raises(DataError, match="CVAT for images"):
         read_cvat(tmp_path / "a.xml")
+
+
+def test_the_zip_file_that_cvat_hands_out_is_read(tmp_path):
+    (tmp_path / "task").mkdir()
+    export(tmp_path / "task", '<box label="a" xtl="1" ytl="2" xbr="3" ybr="4"/>')
+    shutil.make_archive(tmp_path / "task", "zip", tmp_path / "task")
+    assert read_cvat(tmp_path / "task.zip")[0].regions[0].rings[0].tolist() == [[1, 2], [3, 2], [3, 4], [1, 4]]

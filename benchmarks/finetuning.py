@@ -1,0 +1,119 @@
+"""The speed of fine-tuning ResNet-18 on 224 px patches, which are synthetic.
+
+python -m benchmarks.finetuning [PART...]      step, freeze
+"""
+
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import timm
+import torch
+from torch import nn
+
+from featcache.cache.store import Cache
+from featcache.encoders.devices import choose_devices
+from featcache.extract.api import extract
+from featcache.mil.api import FitOptions, fit_mil
+from featcache.mil.finetune.bags import mixed_precision
+from featcache.mil.finetune.tuner import Tuner
+from featcache.mil.fitting import Task
+from featcache.mil.heads.registry import HEADS
+from featcache.mil.losses import Classes
+from featcache.mil.plan import plan_fit
+from featcache.mil.training import train
+from featcache.synthetic.slides import write_slide
+from featcache.synthetic.tissue import draw_tissue
+from featcache_stats.options import parse
+
+FOLDER = Path(__file__).parent / "data" / "finetuning"
+PATIENTS, PATCHES, STEPS = 16, 8, 5
+
+Row = tuple[str, str, str, str, str]  # work, featcache, baseline, ratio, target
+
+
+def cohort() -> dict[str, Any]:
+    table = pd.DataFrame({"patient_id": [f"p{each:02}" for each in range(PATIENTS)], "dense": np.arange(PATIENTS) % 2})
+    for seed, (patient, dense) in enumerate(table.itertuples(index=False)):
+        if not (path := FOLDER / "slides" / f"{patient}.svs").exists():
+            write_slide(path, draw_tissue(896, 448, mpp=1, seed=seed, nuclei=1500 + 500 * dense, fill=1), mpp=1)
+    extract(FOLDER / "slides", cache=FOLDER / "cache", keep_pixels=str(PATCHES))
+    return {"cache": FOLDER / "cache", "table": table, "label": "dense", "repeats": 1}
+
+
+def step(scratch: Path) -> Iterator[Row]:
+    """Steps of the real loop, with decoding and augmentation, and then plain steps on a batch that is ready."""
+    plan = plan_fit(parse(FitOptions, cohort() | {"out": scratch, "finetune": "end-to-end"}))
+    (fit,), device = plan.fits, choose_devices()[0]
+    schedule = replace(plan.schedules[0], epochs=1, epoch_steps=STEPS + 1, standardise=False)
+    task, split = Task(HEADS["mean"], Classes(fit.outcome), [schedule], 0), fit.splits[0]
+    bags = Tuner(plan.options, Cache(FOLDER / "cache").open_set(), fit.patients, device).bags(task, 1, split)
+    ends: list[float] = []
+
+    def mark() -> None:
+        if device.type != "cpu":
+            torch.accelerator.synchronize()
+        ends.append(time.perf_counter())
+
+    train(
+        task.head, bags, task.objective, schedule,
+        patients=split.train[None], validation=split.validation[None, :1], seeds=[0], on_step=mark,
+    )  # fmt: skip
+    for _ in map(ready_step(device), range(STEPS + 1)):
+        mark()
+    ours, theirs = 8 * PATCHES / np.median(np.diff(np.reshape(ends, (2, -1))), axis=1)
+    work = f"An end-to-end step of 8 × {PATCHES} patches on {device}, against ready batches"
+    yield work, f"{ours:.1f} patches/s", f"{theirs:.1f}", f"{ours / theirs:.2f}", "≥ 0.9"
+
+
+def ready_step(device: torch.device) -> Callable[[int], None]:
+    encoder = timm.create_model("resnet18.tv_in1k", pretrained=True, num_classes=0).eval()
+    head = nn.Sequential(nn.Linear(512, 128), nn.ReLU(), nn.Linear(128, 2)).to(device)
+    encoder.to(device, memory_format=torch.channels_last)
+    adam = torch.optim.Adam([*encoder.parameters(), *head.parameters()], 3e-7, fused=True)
+    images = torch.randn(8 * PATCHES, 224, 224, 3, device=device).permute(0, 3, 1, 2)
+    labels = torch.arange(8, device=device) % 2
+
+    def once(_: int) -> None:
+        with mixed_precision(device):
+            features = encoder(images)
+        nn.functional.cross_entropy(head(features.float().view(8, PATCHES, -1).mean(1)), labels).backward()
+        adam.step()
+        adam.zero_grad()
+
+    return once
+
+
+def freeze(scratch: Path) -> Iterator[Row]:
+    """Whole fits of four splits, with the same epochs and no augmentation."""
+    options, seconds = cohort() | {"finetune": "patch", "patch_epochs": 3, "device": "cpu"}, []
+    fit_mil(**options | {"finetune": None}, out=scratch / "imports")
+    for frozen in (False, True):
+        started = time.perf_counter()
+        fit_mil(**options, freeze=frozen, out=scratch / str(frozen))
+        seconds.append(time.perf_counter() - started)
+    work = f"--finetune patch --freeze on a CPU, {PATIENTS * PATCHES} patches, against the whole network"
+    yield work, f"{seconds[1]:.1f} s", f"{seconds[0]:.1f} s", f"{seconds[0] / seconds[1]:.2f}", "≥ 3"
+
+
+PARTS = {part.__name__: part for part in (step, freeze)}
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - PARTS.keys():
+        raise SystemExit(f"unknown part {', '.join(unknown)}; choose among {', '.join(PARTS)}")
+    print("| Work | featcache | Baseline | Ratio | Target |\n| --- | --- | --- | --- | --- |")
+    for name in names or PARTS:
+        with tempfile.TemporaryDirectory() as scratch:
+            for row in PARTS[name](Path(scratch)):
+                print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
