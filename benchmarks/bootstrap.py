@@ -4,7 +4,7 @@
 
 The cohort is synthetic, in the shape of Jiang et al.'s: 296 patients, about 49 deaths, and a rare category that
 separates in most draws. A draw is a fit and its out-of-bag metric. The baselines run a few draws of each of the 13
-models, on one core, and are scaled to 10,000.
+models, on one core, and their CPU time is scaled to 10,000.
 """
 
 import argparse
@@ -46,7 +46,7 @@ cat(system.time(suppressWarnings(for (table in tables) {
     beta <- replace(fit$coefficients, is.na(fit$coefficients), 0)
     concordancefit(y[left], drop(x[left, , drop = FALSE] %*% beta), reverse = cox, std.err = FALSE)
   }
-}))[["elapsed"]])
+}))[["user.self"]])
 """
 
 
@@ -120,7 +120,7 @@ def python_loop(model, tables, draws):
                 one(table.iloc[drawn].reset_index(drop=True), table.drop(drawn))
 
     with warnings.catch_warnings(action="ignore"):
-        return timed(loop)[0] * DRAWS / draws
+        return timed(loop)[1] * DRAWS / draws
 
 
 def r_loop(model, tables, draws):

@@ -28,7 +28,7 @@ from featcache_stats.comparison.measures import Measurer
 from featcache_stats.comparison.notes import Notes
 from featcache_stats.comparison.performance import forecast_within, of_forecasts
 from featcache_stats.comparison.rows import Row
-from featcache_stats.comparison.verdict import holm, verdict
+from featcache_stats.comparison.verdict import holm, verdicts
 from featcache_stats.models.added_value import ALPHA, Z
 from featcache_stats.patients import read_patients
 from featcache_stats.resampling import percentiles
@@ -37,7 +37,7 @@ from featcache_stats.splits import rotated_blocks
 RESULTS = Path(__file__).with_name("results") / "error_rates.csv"
 FEATURES, PATCHES, SITES, DRAWS = 16, 4, 6, 300
 OUTCOMES = {"survival": {"time": "time", "event": "event"}, "binary": {"label": ("label",)}}
-HEADS = {"mean": 1, "linear": 1, "abmil": 8}  # each takes part in every so-manyth round; abmil costs the most
+HEADS = {"mean": 1, "linear": 1, "abmil": 5}  # each takes part in every so-manyth round; abmil costs the most
 SIZES = (100, 300)
 # What the features carry, and how many cohorts of it each round has. Age affects the outcome in all of them.
 SCENARIOS = {"noise": 3, "age": 2, "site": 1, "curve": 1, "weak": 2, "strong": 1}
@@ -95,8 +95,8 @@ def one_cohort(scenario, patients, kind, head, number):
     return {
         "z": math.copysign(row.evidence.likelihood_ratio**0.5, row.evidence.coefficient),
         "wald": row.fits[1].coefficients[-1] / row.fits[1].errors[-1],
-        "p_value": row.evidence.p_value,
-        "verdict": verdict(row, holm(rows)[-1]),
+        "p_holm": holm(rows)[-1],
+        "verdict": verdicts(rows)[-1],
         "out_of_bag_low": percentiles(with_score - without).low,
         "cross_validated_low": of_forecasts([forecast_within(row, measurer)], measurer).difference_low[0],
     }
@@ -112,7 +112,7 @@ def extend(minutes):
             for key in ((scenario, patients, kind, head, round_ * each + index) for index in range(each)):
                 if time.process_time() > stop:
                     return
-                if key not in done and round_ % HEADS[head] == 0:
+                if key not in done and (round_ + 1) % HEADS[head] == 0:
                     gc.freeze()  # statsmodels collects garbage in each of Holm's adjustments
                     line = pd.DataFrame([dict(zip(keys, key, strict=True)) | one_cohort(*key)])
                     line.to_csv(RESULTS, mode="a", header=not RESULTS.exists(), index=False, float_format="%.4g")
@@ -123,7 +123,8 @@ def claims(results):
         {
             "plain LR test": results.z.abs() > Z,
             "plain, positive sign": results.z > Z,
-            "p_value": results.p_value < ALPHA,
+            "halved, two-sided, positive sign": results.z > Z * 2**0.5,
+            "p_holm": results.p_holm < ALPHA,
             "verdict, even if qualified": results.verdict != "not shown",
             "verdict, unqualified": results.verdict == "adds",
             "Wald": results.wald > Z,

@@ -16,7 +16,8 @@ def comparison_text(result: ComparisonResult) -> str:
         lines.append([row["covariates"], str(row["n"]), *intervals, p_text(row["p_value"])])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     table = "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-    return f"{table}\n\n{result.finding}\n\nReport: {result.report}"
+    text = f"{table}\n\n{result.finding}".replace("−", "-")  # a hyphen pastes as a number, and every console has it
+    return f"{text}\n\nReport: {result.report}"
 
 
 @subcommand(compare_clinical, example=EXAMPLE)

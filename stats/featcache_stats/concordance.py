@@ -12,7 +12,7 @@ def count_pairs(rank: Ints, risk: Floats, cases: Floats, controls: Floats) -> Fl
     `rank` is (n,), from 0. `cases` and `controls` are weights, (draws, n). `risk` is (draws, n), or (n,) for all draws.
     Equal risks count half. The result is (2, draws), and a draw costs O(n log n).
     """
-    risk, cases, controls = (np.require(np.atleast_2d(each), float, "CW") for each in (risk, cases, controls))
+    risk, cases, controls = (np.require(np.atleast_2d(each), float, ["C", "W"]) for each in (risk, cases, controls))
     counts = np.empty((2, len(cases)))
     place = (rank.max(initial=0) - rank).astype(np.int64)
     _count(place, risk, np.argsort(risk, axis=1), cases, controls, np.empty(place.max(initial=0) + 2), counts)

@@ -27,7 +27,7 @@ KEYS = ["patient_id"]
         "Glioma study, 2024\n\nPATIENT_ID , DAYS_TO_DEATH , Size,\n A , 1.2e3 ,1.50,\nB,30.0,2.25,\n",
         "sep=;\npatient_id;days_to_death;size\nA;1200;1.5\nB;30;2.25\n",
         "Exported,today\nBy,lab\npatient_id,days_to_death,size\nA,1200,1.5\nB,30,2.25\n",
-        "#Patient ID\tDays\tSize\n#STRING\tNUMBER\tNUMBER\nPATIENT_ID\tDAYS_TO_DEATH\tSIZE\nA\t1200\t1.5\nB\t30\t2.25\n",
+        "#Patient ID\tDays\tSize\n#1\t1\t1\nPATIENT_ID\tDAYS_TO_DEATH\tSIZE\nA\t1200\t1.5\nB\t30\t2.25\n",
         ",patient_id,days_to_death,size\n0,A,1200,1.5\n1,B,30,2.25\n",
     ],
 )

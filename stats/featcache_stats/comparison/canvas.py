@@ -7,11 +7,12 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, cast
 
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 # Okabe and Ito's colours, which people with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#D55E00", "#009E73", "#CC79A7", "#56B4E9", "#000000", "#999999")
@@ -23,7 +24,7 @@ _STYLE = {
     "svg.fonttype": "none", "svg.hashsalt": "featcache", "text.parse_math": False, "font.size": 9,
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"], "axes.spines.top": False, "axes.spines.right": False,
     "axes.titlesize": 10, "axes.titleweight": "bold", "axes.titlelocation": "left", "axes.titley": 1.0,
-    "legend.frameon": False, "legend.fontsize": 8, "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "legend.frameon": False, "legend.fontsize": 8, "axes.prop_cycle": cycler(color=COLOURS),
 }  # fmt: skip
 _lock = threading.Lock()  # matplotlib's settings are global
 
@@ -56,8 +57,10 @@ def panel(title: str, *, width: float = 4.0, height: float = 2.8, left: float = 
     return axes
 
 
-def legend(axes: Axes, lines: list[tuple[Any, str]], place: str) -> None:
-    axes.legend(*zip(*lines, strict=True), loc=place)
+def legend(
+    axes: Axes, lines: list[tuple[Any, str]], place: Literal["upper left", "upper right", "lower right"]
+) -> None:
+    axes.legend([line for line, _ in lines], [label for _, label in lines], loc=place)
 
 
 def clipped(text: str, longest: int = LONGEST_LABEL) -> str:
@@ -67,5 +70,5 @@ def clipped(text: str, longest: int = LONGEST_LABEL) -> str:
 
 def finished(axes: Axes, name: str, caption: str) -> Picture:
     svg = io.BytesIO()
-    axes.get_figure(root=True).savefig(svg, format="svg", metadata={"Date": None})
+    cast(Figure, axes.figure).savefig(svg, format="svg", metadata={"Date": None})
     return Picture(name, caption, svg.getvalue())

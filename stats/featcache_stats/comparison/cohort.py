@@ -20,6 +20,7 @@ from featcache_stats.scores import Scores, read_named_scores
 
 FEWEST_PATIENTS = 10
 FEWEST_IN_GROUP = 2  # events, or members of each class
+MAX_STRATA = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,17 +120,19 @@ def _require_enough(outcome: Outcome, which: str) -> None:
 def _strata(table: PatientTable, names: Sequence[str]) -> pd.Series | None:
     if not names:
         return None
-    return _few(pd.concat(map(table.categories, names), axis=1).agg(" / ".join, axis=1), "--strata")
+    strata = pd.concat(map(table.categories, names), axis=1).agg(" / ".join, axis=1)
+    if strata.nunique() > min(MAX_STRATA, len(strata) / 2):
+        raise DataError(
+            f"--strata makes {strata.nunique():,} groups of {len(strata):,} patients; name a coarser column, "
+            f"with at most {MAX_STRATA} groups of two or more"
+        )
+    return strata
 
 
 def _sites(table: PatientTable, name: str | None) -> pd.Series | None:
+    """None where patients cannot be compared within sites: there is one site, or about one for each patient."""
     sites = table.sites(name)
-    if sites is None or sites.nunique() < 2:
+    if sites is None or not 2 <= sites.nunique() <= len(sites) / 2:
         return None
-    return _few(sites.fillna("not stated"), "--site") if name else sites.fillna("not stated")
-
-
-def _few(groups: pd.Series, flag: str) -> pd.Series:
-    if 2 * groups.nunique() > len(groups):
-        raise DataError(f"{flag} makes {groups.nunique():,} groups of {len(groups):,} patients; name a coarser column")
-    return groups
+    largest = sites.value_counts().sort_index().nlargest(MAX_STRATA).index
+    return sites.where(sites.isin(largest), "other or not stated")

@@ -55,7 +55,9 @@ def compare(options: CompareOptions) -> ComparisonResult:
 
     lines = table.to_dict("records")
     numbers = lines[analysis.rows.index(analysis.main)]
-    finding = verdict.finding(analysis.main, numbers, adjusted=len(lines) > 1)
+    finding = verdict.finding(analysis.main, numbers)
+    if analysis.reference:
+        finding += verdict.validation(analysis.main, analysis.tables["validation"].to_dict("records"))
     _write(analysis, table, out, earlier, finding=finding, numbers=numbers)
     return ComparisonResult(
         out / folder.REPORT, finding, numbers["verdict"], analysis.cohort.outcome.metric_name, tuple(lines)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -72,7 +73,8 @@ def _summaries(values: pd.Series, parts: Sequence[pd.Series]) -> Iterator[list[s
     if is_numeric(values) and values.nunique() > 3:
         yield ["median (quartiles)", *map(quartiles, parts)]
     else:
-        for level in sorted(values.dropna().unique()) if is_numeric(values) else sorted_levels(values):
+        levels: list[Any] = sorted(values.dropna().unique()) if is_numeric(values) else sorted_levels(values)
+        for level in levels:
             label = short(level) if is_numeric(values) else level
             yield [label, *(share((part == level).sum(), part) for part in parts)]
     if values.isna().any():

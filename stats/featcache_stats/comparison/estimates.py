@@ -8,7 +8,7 @@ import pandas as pd
 
 from featcache_stats.comparison.notes import Notes
 from featcache_stats.comparison.rows import Row
-from featcache_stats.comparison.verdict import holm, verdict
+from featcache_stats.comparison.verdict import holm, verdicts
 from featcache_stats.errors import examples
 from featcache_stats.models import newton
 from featcache_stats.models.added_value import ALPHA, Z, widening
@@ -26,7 +26,7 @@ FATES = {
 
 def comparison(rows: Sequence[Row], draws: Sequence[OutOfBag]) -> pd.DataFrame:
     lines = []
-    for row, drawn, p_holm in zip(rows, draws, holm(rows), strict=True):
+    for row, drawn, p_holm, verdict in zip(rows, draws, holm(rows), verdicts(rows), strict=True):
         without, with_score = drawn.values[0], drawn.values[-1]
         lines.append(
             {"covariates": row.label, "n": len(row.outcome), "events": row.outcome.events}
@@ -36,7 +36,7 @@ def comparison(rows: Sequence[Row], draws: Sequence[OutOfBag]) -> pd.DataFrame:
             | {
                 "p_value": row.evidence.p_value,
                 "p_holm": p_holm,
-                "verdict": verdict(row, p_holm),
+                "verdict": verdict,
                 "likelihood_ratio": row.evidence.likelihood_ratio,
                 "log_likelihood_without": row.fits[0].log_likelihood,
                 "log_likelihood_with": row.fits[1].log_likelihood,

@@ -64,14 +64,12 @@ def orient(scores: Scores, outcome: Outcome, options: CompareOptions, notes: Not
     observed = scores.observed if claim and (scores.predicts or "").lower() == outcome.description.lower() else None
     if observed is not None:
         _check_same_people(scores.name, observed, outcome, notes)
-    shares = None if observed is None or not outcome.score_classes else _shares(observed)
+    shares = None
+    if observed is not None and observed.nunique() == len(outcome.score_classes):
+        shares = observed.value_counts(normalize=True).sort_index().to_numpy()
     threshold = scores.threshold if options.threshold is None else options.threshold
     score = Score(scores.name, values, rule, threshold, shares)
     return _reversed(score) if claim == -1 else score
-
-
-def _shares(observed: pd.Series) -> Floats:
-    return observed.value_counts(normalize=True).sort_index().to_numpy()
 
 
 def _reversed(score: Score) -> Score:

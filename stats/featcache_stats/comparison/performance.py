@@ -137,8 +137,7 @@ def of_score(cohort: Cohort, threshold: float | None, measurer: Measurer) -> pd.
     if threshold is not None:
         called = (values >= threshold).astype(np.int64)
     elif isinstance(outcome, Classes) and outcome.score_classes:
-        fitting = score.shares is not None and len(score.shares) == len(outcome.classes)
-        called = outcome.call(values, score.shares if fitting else np.ones(1))
+        called = outcome.call(values, np.ones(1) if score.shares is None else score.shares)
     return measurer.alone(outcome, Prediction(values, risks), called, widening(external=score.rule.external))
 
 

@@ -1,5 +1,6 @@
 """One row of the comparison: a covariate set's models without and with the score, on the same patients."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -74,6 +75,6 @@ class Pair:
         return self.family.fit(self.without), self.family.fit(self.with_score, check_hazards=check_hazards)
 
 
-def main_row(rows: list[Row]) -> Row:
+def main_row(rows: Sequence[Row]) -> Row:
     """The hardest test, and the one that the finding is about: the largest set, or the last of several as large."""
     return max(reversed(rows), key=lambda row: len(row.names))

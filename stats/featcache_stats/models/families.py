@@ -201,7 +201,7 @@ class Multinomial(Family[Classes]):
 
     def design(self, covariates: Floats, score: Floats | None) -> Floats:
         shared, contrasts = super().design(covariates, None), np.eye(len(self.outcome.classes))[:, 1:]
-        design = np.kron(shared, contrasts)
+        design = np.kron(shared, contrasts).astype(float)
         return design if score is None else np.c_[design, np.log(np.maximum(score, SMALLEST_PROBABILITY)).ravel()]
 
     def covariate_columns(self, count: int) -> dict[str, range]:
