@@ -25,9 +25,9 @@ from safetensors.torch import save_file
 from benchmarks.extraction_loops import PATCH_SIZE, PlainPatches, network_rate, plain_rate
 from benchmarks.extraction_slides import FOLDER, SLIDES, slide, small_slides
 from featcache.cache.store import Cache
-from featcache.cpus import usable_cpus
 from featcache.encoders.load import load_encoder
 from featcache.encoders.resolve import resolve
+from featcache_stats.cpus import usable_cpus
 
 Row = tuple[str, str, str, str, str]  # work, featcache, baseline, ratio, target
 JPEG_SLIDES = ("40x-rgb-240-dense", "40x-ycbcr-256-sparse", "20x-rgb-256-dense", "20x-ycbcr-240-sparse")

@@ -96,7 +96,7 @@ def doctor(options: DoctorOptions) -> Checkup:
     """Check the GPU, the slide readers, the weights and the extras, and list versions. No network is used."""
     from importlib.metadata import version
 
-    from featcache.cpus import usable_cpus
+    from featcache_stats.cpus import usable_cpus
 
     checks = [Check("CPUs", "ok", f"{usable_cpus()} usable"), _devices(), *_readers(), _weights()]
     for extra, (module, purpose) in _EXTRAS.items():

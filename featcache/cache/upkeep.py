@@ -13,8 +13,8 @@ from featcache.cache.folder import Folder
 from featcache.cache.marker import MARKER
 from featcache.cache.slide import SlideRecord
 from featcache.cache.store import Cache, FeatureSet, is_valid_name
-from featcache.cpus import usable_cpus
 from featcache.progress import progress_bar
+from featcache_stats.cpus import usable_cpus
 from featcache_stats.errors import DamagedSlideError, DataError, examples, suggestion
 
 logger = logging.getLogger(__name__)

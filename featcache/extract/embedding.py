@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,10 @@ from numpy.typing import NDArray
 
 from featcache.cache.pixels import PixelSpool, encode_image
 from featcache.cache.slide import SlideData, SlideRecord
-from featcache.cpus import usable_cpus
 from featcache.encoders.load import Encoder, load_encoder
 from featcache.encoders.spec import USUAL_PATCH_SIZE, EncoderSpec
 from featcache.extract.plan import Job, Outcome, Plan
+from featcache_stats.cpus import usable_cpus
 
 # In patches of the usual size. Larger batches would only cost memory, since every decoder holds one.
 _LARGEST_BATCH = {"cpu": 32, "accelerator": 128}
@@ -36,6 +37,7 @@ class Model:
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.encoders = plan, load_encoders(plan)
+        import_module("featcache.cache.commit")  # here, so that importing zarr is not counted as waiting on storage
         self.workers = plan.workers or usable_cpus()
         lanes = max(encoder.lanes for encoder in self.encoders.values())
         # Stain normalisation runs on the calling thread, even where the network does not.

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from featcache.cpus import usable_cpus
 from featcache.progress import progress_bar
 from featcache.synthetic.slides import write_slide
 from featcache.synthetic.tissue import draw_tissue
+from featcache_stats.cpus import usable_cpus
 
 MPP = 0.5
 

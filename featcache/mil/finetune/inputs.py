@@ -12,11 +12,11 @@ from torch import Tensor
 
 from featcache.cache.pixels import decode_image
 from featcache.cache.store import FeatureSet
-from featcache.cpus import usable_cpus
 from featcache.encoders.spec import Stain
 from featcache.mil.bags import Indices
 from featcache.mil.cohort import Patient
 from featcache.progress import progress_bar
+from featcache_stats.cpus import usable_cpus
 
 _MOST_READERS = 8
 
