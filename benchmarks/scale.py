@@ -1,0 +1,80 @@
+"""Every command on 1,000 and on 10,000 small synthetic slides, to show how time and memory grow.
+
+python -m benchmarks.scale [SLIDES...]
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+DRAWN = 50  # distinct pictures; the other slides are copies that differ in their last bytes
+STUDY = (
+    'slides = "slides"\n[features.colors]\n[cohort]\ntable = "clinical.csv"\n[outcomes.mutation]\nlabel = "mutation"\n'
+)
+
+
+def write_cohort(folder: Path, count: int) -> None:
+    from featcache.synthetic.cohort import planted_cohort, write_slides
+
+    table, hidden = planted_cohort(count)
+    table.to_csv(folder / "clinical.csv", index=False)
+    ordered = sorted(hidden, key=hidden.__getitem__)
+    models = ordered[:: count // DRAWN]
+    write_slides(folder / "drawn", {each: hidden[each] for each in models}, size=(960, 960))
+    (folder / "slides").mkdir()
+    for rank, slide_id in enumerate(ordered):
+        content = (folder / "drawn" / f"{models[rank // (count // DRAWN)]}.svs").read_bytes()
+        (folder / "slides" / f"{slide_id}.svs").write_bytes(content + slide_id.encode())
+    (folder / "study.toml").write_text(STUDY)
+
+
+def timed(folder: Path, line: str) -> str:
+    """Give the seconds of one whole command, and the peak memory of its largest process."""
+    command = [Path(sys.executable).with_name("featcache"), *line.split()]
+    started = time.perf_counter()
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"featcache {line} failed")
+    return f"{time.perf_counter() - started:.2f} s, {usage.ru_maxrss / 1000:,.0f} MB"
+
+
+def measure(count: int) -> Iterator[tuple[str, str]]:
+    commands = {
+        "`--help`": "--help",
+        "`extract`, `colors`": "extract slides --cache cache --encoder colors",
+        "`extract` again": "extract slides --cache cache --encoder colors",
+        "`info`": "info cache",
+        "`info --page`": "info cache --page page.html",
+        "`verify`": "verify cache",
+        "`fit-mil`, `mean`": "fit-mil cache --table clinical.csv --time months --event status --out run",
+        "`predict`": "predict run cache --out scores.csv",
+        "`heatmap`, one slide": "heatmap run cache synthetic-001 --out maps",
+        "`compare-clinical`, 3 models": "compare-clinical --table clinical.csv --scores run --covariates age --out report",
+        "`run`, with the slides cached": "run study.toml",
+        "`run` again": "run study.toml",
+        "`export`": "export cache --out h5",
+        "`import`": "import h5 --cache cache --name imported",
+        "`remove`, a set": "remove cache --features imported",
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        with ProcessPoolExecutor(1) as apart:  # a child's peak memory starts from its parent's
+            apart.submit(write_cohort, Path(scratch), count).result()
+        for name, line in commands.items():
+            yield name, timed(Path(scratch), line)
+
+
+def main(counts: list[int]) -> None:
+    columns = [dict(measure(count)) for count in counts]
+    print(f"| Command | {' | '.join(f'{count:,} slides' for count in counts)} |\n|{' --- |' * (len(counts) + 1)}")
+    for name in columns[0]:
+        print(f"| {name} | {' | '.join(column[name] for column in columns)} |")
+
+
+if __name__ == "__main__":
+    main([int(each) for each in sys.argv[1:]] or [1000, 10_000])
