@@ -3,6 +3,7 @@
 python -m benchmarks.extraction [PART...]      reading, scaling, networks, memory, many, gpu
 """
 
+import itertools
 import json
 import os
 import subprocess
@@ -82,15 +83,20 @@ def compared(work: str, ours: float, theirs: float, unit: str, target: str) -> R
 
 
 def reading(scratch: Path) -> Iterator[Row]:
-    """The JPEG slides are one command, as a cohort is; the baseline is weighted by each slide's patches."""
-    for names, target in ((JPEG_SLIDES, "≥ 4× the plain loop"), (("40x-jpeg2000-256",), "none")):
+    """Slides of a kind are one command, as a cohort is. The baseline is weighted by each slide's patches."""
+    kinds = {"40× JPEG": JPEG_SLIDES[:2], "20× JPEG": JPEG_SLIDES[2:], "40× JPEG 2000": ("40x-jpeg2000-256",)}
+    for mpp, (kind, names) in itertools.product((0.5, 1.0), kinds.items()):
         paths = [slide(name) for name in names]
-        for mpp in (0.5, 1.0):
-            run = extract(scratch, *paths, *COLORS, "--mpp", mpp)
-            records = Cache(run.cache).open_set().records()
-            plain = sum(records[path.stem].patches / plain_rate(run.sample(path, 400)) for path in paths)
-            work = f"No model, {'JPEG' if len(names) > 1 else 'JPEG 2000'}, {mpp} µm/px, {run.patches:,} patches"
-            yield compared(work, run.patches / run.cpu_seconds, run.patches / plain, "/CPU-s", target)
+        run = extract(scratch, *paths, *COLORS, "--mpp", mpp)
+        records, count = Cache(run.cache).open_set().records(), 150 if "2000" in kind else 400
+        plain = sum(records[path.stem].patches / plain_rate(run.sample(path, count)) for path in paths)
+        work, target = f"No model, {kind} to {mpp} µm/px, {run.patches:,} patches", "≥ 4× the plain loop"
+        yield compared(
+            work, run.patches / run.cpu_seconds, run.patches / plain, "/CPU-s", "" if "2000" in kind else target
+        )
+        start_up = extract(scratch, small_slides(1), *COLORS)
+        steady = (run.patches - start_up.patches) / (run.cpu_seconds - start_up.cpu_seconds)
+        yield compared("The same without start-up", steady, run.patches / plain, "/CPU-s", "")
 
 
 def scaling(scratch: Path) -> Iterator[Row]:

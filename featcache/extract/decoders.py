@@ -22,6 +22,12 @@ from featcache.slides.errors import ReaderError
 
 _SERVE = "from featcache.extract.tasks import serve; serve()"
 _SOCKET_BYTES = 4 * 2**20
+_ENVIRONMENT = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"),
+    # Otherwise glibc hands each batch's memory back to the system, and faults it in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(8 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),
+}
 
 # Starting a decoder takes longer than a small slide does, so idle ones wait for this process's next extraction.
 _idle: defaultdict[int, list["Decoder"]] = defaultdict(list)  # by process id, since a fork must not share them
@@ -32,15 +38,14 @@ class Decoder:
         self._socket, theirs = socket.socketpair()
         self._answers = self._socket.makefile("rb")
         self._noise = tempfile.TemporaryFile()  # noqa: SIM115
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
         with theirs:
             theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _SERVE],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=self._noise,  # libraries print about drivers and odd tags
                 stderr=self._noise,
-                env=os.environ | threads | {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))},
+                env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))},
                 start_new_session=True,  # Ctrl-C is for the parent, and a decoder ends when its socket closes
             )
 
@@ -120,6 +125,9 @@ class Decoders:
             for decoder in self._busy:
                 decoder.process.kill()
         self._threads.shutdown(cancel_futures=True)
+        self._release()
+
+    def _release(self) -> None:
         while decoder := _live(self._free):
             if self._reusable:
                 with suppress(ReaderError):

@@ -105,7 +105,7 @@ class _Rehearsal:
     def _size(self, job: Job, survey: Survey, patches: Pixels) -> int:
         count = len(survey.coords)
         widths = [self._model.encoders[target.spec].width for target in self._plan.targets if target.name in job.sets]
-        sample = patches[:4] if job.keep_pixels else []
+        sample = patches[: 4 if job.keep_pixels else 0]
         pixels = sum(len(encode_image(patch)) for patch in sample) * min(job.keep_pixels, count) // max(len(sample), 1)
         beside = count * _ROW_BYTES + pixels + len(encode_image(survey.thumbnail, THUMBNAIL_QUALITY))
         return sum(2 * width * count * (1 + job.views) + beside for width in widths)

@@ -24,7 +24,7 @@ from featcache.slides.fingerprint import stored_bytes
 from featcache.slides.readers import AUTOMATIC
 from featcache_stats.errors import DamagedSlideError, SlideError
 
-MAX_DECODERS = 20  # each takes up to 90 MB, and this many outrun any GPU
+MAX_DECODERS = 16  # each takes about 90 MB
 MAX_UNREADABLE = 0.25  # of a slide's patches
 # A decoder's task is a strip of the grid. Only tiles under a strip's border are decoded twice.
 _STRIP_COLUMNS, _STRIP_PATCHES = 32, 1024

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
@@ -34,7 +33,7 @@ def make_plans(options: ExtractOptions) -> list[Plan]:
     """Return a plan for each scale that the encoders need. Nothing is written."""
     if options.reader == "cucim":
         require_extra("cucim", extra="cuda13", purpose="--reader cucim")
-    like = _recipe_of_run(Path(options.like)) if options.like else None
+    like = _recipe_of_run(Path(options.like), options) if options.like else None
     pixels = Cache(options.cache).open_set(options.from_pixels).recipe if options.from_pixels else None
     specs = _specs(options, like)
     selector = _selector(options, specs)
@@ -57,14 +56,15 @@ def make_plans(options: ExtractOptions) -> list[Plan]:
     ]
 
 
-def _recipe_of_run(run: Path) -> Recipe:
+def _recipe_of_run(run: Path, options: ExtractOptions) -> Recipe:
+    from featcache.mil.folder import SETTINGS, RunFolder
+
     # A run of several labels holds a run for each, all of one recipe.
-    for path in (run / "settings.json", *sorted(run.glob("*/settings.json"))):
-        try:
-            return Recipe.from_json(json.loads(path.read_bytes())["recipe"])
-        except (OSError, ValueError, KeyError, TypeError):
-            continue
-    raise DataError(f"{run} is not a run; give --like the folder that fit-mil wrote")
+    first = next((path.parent for path in (run / SETTINGS, *sorted(run.glob(f"*/{SETTINGS}"))) if path.exists()), run)
+    settings = RunFolder(first).settings()
+    if settings["options"].get("finetune") and not options.keep_pixels:
+        log.warning("That run is fine-tuned and predicts from pixels, which only --keep-pixels stores")
+    return Recipe.from_json(settings["recipe"])
 
 
 def _specs(options: ExtractOptions, like: Recipe | None) -> list[EncoderSpec]:

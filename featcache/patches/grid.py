@@ -99,7 +99,7 @@ def _cell_shares(mask: NDArray[np.bool_], size: tuple[int, int], footprint: int)
 
 
 def _edge_distance(
-    tissue: NDArray[np.bool_], centres: NDArray[np.float64], size: tuple[int, int]
+    tissue: NDArray[np.bool_], centres: NDArray[np.floating], size: tuple[int, int]
 ) -> NDArray[np.float32]:
     """Mask pixels from each centre to the tissue's outer edge. Holes, such as vessels and fat, are no edge."""
     filled = np.pad(tissue, 1).view(np.uint8)

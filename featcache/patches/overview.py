@@ -23,9 +23,9 @@ def read_overview(reader: Reader, downsample: float) -> tuple[Pixels, NDArray[np
 
 
 def resized(image: NDArray[np.uint8], width: int, height: int) -> NDArray[np.uint8]:
-    if image.shape[:2] == (height, width):
-        return image
-    return np.asarray(cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
+    """Reduce an image. Area averaging is slow at a fractional ratio, and only needed from a ratio of 2."""
+    interpolation = cv2.INTER_AREA if image.shape[1] >= 2 * width else cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(image, (width, height), interpolation=interpolation), np.uint8)
 
 
 def _read_level(reader: Reader, index: int, downsample: float) -> tuple[Pixels, NDArray[np.bool_]]:
@@ -35,7 +35,7 @@ def _read_level(reader: Reader, index: int, downsample: float) -> tuple[Pixels, 
     across, down = (factor * math.ceil(side / factor) for side in (level.tile_width, level.tile_height))
     pixels = white(level.height // factor, level.width // factor)
     corrupt = np.zeros(pixels.shape[:2], bool)
-    height, width = (side * factor for side in corrupt.shape)
+    height, width = pixels.shape[0] * factor, pixels.shape[1] * factor
     for top in range(0, height, down):
         bottom = min(top + down, height)
         for left in range(0, width, across):

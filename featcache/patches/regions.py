@@ -80,7 +80,7 @@ def region_mask(
 def _image_mask(path: Path, shape: tuple[int, int], size: tuple[int, int]) -> NDArray[np.bool_]:
     try:
         with Image.open(path, formats=("PNG", "TIFF")) as image:
-            values = np.atleast_3d(image)
+            values = np.atleast_3d(np.asarray(image))
             marked = values[..., :-1].any(axis=2) & (values[..., -1] > 0) if "A" in image.mode else values.any(axis=2)
     except (OSError, Image.DecompressionBombError) as error:
         raise DataError(

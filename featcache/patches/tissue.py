@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from cv2.typing import MatLike
 from numpy.typing import NDArray
 
 from featcache.patches.sampling import SMEAR_HSV, TissueMethod
@@ -28,6 +27,8 @@ _VIVID_INK: _Rules = {_ORANGE_RED: 165, _GREEN: 40, _BLUE: 130, _RED: 165}
 _SMOOTH_INK: _Rules = {_ORANGE_RED: 70, _GREEN: 10, _BLUE: 60, _RED: 70}
 _INK_RIM: _Rules = dict.fromkeys((_ORANGE_RED, _GREEN, _BLUE, (173, 180)), 8)
 
+_Plane = NDArray[Any]  # one channel of 8 bits; as a mask it holds 0 and 255
+
 
 class Masks(NamedTuple):
     tissue: NDArray[np.bool_]
@@ -38,9 +39,9 @@ def find_tissue(overview: Pixels, method: TissueMethod, *, without_pen: bool = T
     """Return the masks, or raise for an image that is no brightfield slide. With `all`, everything is tissue."""
     roughness = cv2.morphologyEx(cv2.cvtColor(overview, cv2.COLOR_RGB2GRAY), cv2.MORPH_GRADIENT, _square(3))
     glass = _glass_colour(_sample(overview), _sample(roughness) <= _SMOOTH_GLASS)
-    gains = np.minimum(np.arange(256)[:, None] * (255 / glass), 255).round().astype(np.uint8)
-    hsv = hue, saturation, value = cv2.split(cv2.cvtColor(cv2.LUT(overview, gains[:, None]), cv2.COLOR_RGB2HSV))
-    stained = ~_at_most(cv2.multiply(saturation, value, scale=1 / 255), MIN_CHROMA)
+    balanced = cv2.transform(overview, np.diag(255 / glass))
+    hsv = hue, saturation, value = cv2.split(cv2.cvtColor(balanced, cv2.COLOR_RGB2HSV))
+    stained: _Plane = ~_at_most(cv2.multiply(saturation, value, scale=1 / 255), MIN_CHROMA)
     smooth = _at_most(roughness, _SMOOTH_STROKE)
     pen = _find_pen(hsv, smooth, _sample(hue)[_sample(stained) > 0], blue=method != "smear")
     if method == "all":
@@ -50,21 +51,21 @@ def find_tissue(overview: Pixels, method: TissueMethod, *, without_pen: bool = T
         stained = cv2.inRange(cv2.cvtColor(overview, cv2.COLOR_RGB2HSV), *SMEAR_HSV)
     allowed = ~pen if without_pen else np.full_like(pen, 255)
     # Closing joins scattered cells and the walls of fat; opening then drops dust.
-    tissue = cv2.morphologyEx(stained & allowed, cv2.MORPH_CLOSE, _disc(13 if method == "smear" else 5))
+    tissue: _Plane = cv2.morphologyEx(stained & allowed, cv2.MORPH_CLOSE, _disc(13 if method == "smear" else 5))
     return Masks(cv2.morphologyEx(tissue & allowed, cv2.MORPH_OPEN, _disc(3)) > 0, pen > 0)
 
 
-def _sample(image: MatLike) -> NDArray[Any]:
+def _sample(image: NDArray[Any]) -> NDArray[Any]:
     """Evenly spread pixels, the same ones for every image of one size."""
     step = max(1, round((image.shape[0] * image.shape[1] / _SAMPLE) ** 0.5))
     return image[::step, ::step].reshape(-1, *image.shape[2:])
 
 
-def _square(side: int) -> MatLike:
+def _square(side: int) -> _Plane:
     return np.ones((side, side), np.uint8)
 
 
-def _disc(side: int) -> MatLike:
+def _disc(side: int) -> _Plane:
     return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))
 
 
@@ -89,11 +90,11 @@ def _extremes(sample: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     return channels.min(axis=0), channels.max(axis=0)
 
 
-def _find_pen(hsv: Sequence[MatLike], smooth: MatLike, stain_hues: NDArray[np.uint8], *, blue: bool) -> MatLike:
+def _find_pen(hsv: Sequence[_Plane], smooth: _Plane, stain_hues: NDArray[np.uint8], *, blue: bool) -> _Plane:
     """Ink is a stroke in a colour that this slide's stain does not have, or a smooth one in a colour that few have."""
     hue, saturation, value = hsv
 
-    def coloured(rules: _Rules) -> MatLike:
+    def coloured(rules: _Rules) -> _Plane:
         least = np.full(256, 255, np.uint8)
         for (first, last), above in rules.items():
             if blue or first != _BLUE[0]:
@@ -112,14 +113,15 @@ def _find_pen(hsv: Sequence[MatLike], smooth: MatLike, stain_hues: NDArray[np.ui
     if not cv2.countNonZero(strokes):
         return strokes
     # A stroke fades at its rim, which would otherwise outline it as tissue.
-    return cv2.dilate(cv2.dilate(strokes, _square(13)) & (ink | coloured(_INK_RIM)), _disc(3))
+    near: _Plane = cv2.dilate(strokes, _square(13))
+    return cv2.dilate(near & (ink | coloured(_INK_RIM)), _disc(3))
 
 
-def _at_most(plane: MatLike, limit: int) -> MatLike:
+def _at_most(plane: _Plane, limit: int) -> _Plane:
     return cv2.threshold(plane, limit, 255, cv2.THRESH_BINARY_INV)[1]
 
 
-def _large(mask: MatLike) -> MatLike:
+def _large(mask: _Plane) -> _Plane:
     """Drop specks, such as a cluster of red cells or of pigment."""
     outlines, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     specks = [outline for outline in outlines if cv2.contourArea(outline) < _SPECK]

@@ -32,7 +32,7 @@ class OpenSlideReader(Reader):
             x = float(properties["openslide.mpp-x"])
             self.spacing = x, float(properties.get("openslide.mpp-y", x))
         self.bounds = stated_bounds(properties)
-        self.icc_profile = self._slide.color_profile and self._slide.color_profile.tobytes()
+        self.icc_profile = self._slide.color_profile.tobytes() if self._slide.color_profile else None
         self._raw = self._raw_reader()
 
     def _level(self, index: int) -> Level:

@@ -121,11 +121,14 @@ def _dicom_series(folder: Path) -> list[list[Path]]:
 
 
 def _read_manifest(manifest: Path) -> list[Source]:
+    from featcache_stats.patients import ID_NAMES
     from featcache_stats.tables import read_table
 
     table = read_table(manifest, keys=["path"])
     paths = table.text("path")
-    ids, patients = (dict(table.text(name)) if table.find(name) else {} for name in ("slide_id", "patient_id"))
+    # In a list of slides a column named "id" may well be the slide's.
+    columns = table.find("slide_id"), table.find(*(name for name in ID_NAMES if name != "id"))
+    ids, patients = (dict(table.text(column)) if column else {} for column in columns)
     scales = dict(table.numbers("mpp").dropna()) if table.find("mpp") else {}
     sources = []
     for row, text in paths.items():

@@ -101,8 +101,9 @@ def test_a_selector_scores_every_patch_and_its_best_are_kept(tmp_path, path, cac
 def test_like_copies_a_runs_recipe(tmp_path, path, cache):
     colors(path, cache, mpp=0.7, patch_size=96, icc=True, min_tissue=0.6)
     recipe = Cache(cache).open_set().recipe
+    settings = {"format_version": 1, "predicts": "label", "options": {}, "recipe": recipe.to_json()}
     (tmp_path / "run" / "label").mkdir(parents=True)
-    (tmp_path / "run" / "label" / "settings.json").write_text(json.dumps({"recipe": recipe.to_json()}))
+    (tmp_path / "run" / "label" / "settings.json").write_text(json.dumps(settings))
     extract(path, cache=tmp_path / "external", like=tmp_path / "run")
     assert Cache(tmp_path / "external").open_set().recipe == recipe
     with pytest.raises(UsageError, match=r"mpp: 1\.0 against 0\.7"):
