@@ -25,7 +25,7 @@ def view_draws(coords: NDArray[np.integer], view: int) -> Tensor:
 def augment(pixels: Tensor, draws: Tensor) -> Tensor:
     """Augment (n, h, w, 3) uint8 pixels by (n, DRAWS) draws on the CPU, giving floats from 0 to 255."""
     for axis in (1, 2):
-        flipped = (draws[:, axis - 1] < 0.5).to(pixels.device, non_blocking=True)
+        flipped = (draws[:, axis - 1] < 0.5).to(pixels.device)
         pixels = torch.where(flipped[:, None, None, None], pixels.flip(axis), pixels)
     spread = torch.tensor([BRIGHTNESS, CONTRAST, SATURATION, 2 * math.pi * HUE])
     brightness, contrast, saturation, angle = ((2 * draws[:, 2:] - 1) * spread + torch.tensor([1, 1, 1, 0])).T
@@ -40,6 +40,6 @@ def augment(pixels: Tensor, draws: Tensor) -> Tensor:
     colours = pixels.flatten(1, 2).float()
     with torch.autocast(pixels.device.type, enabled=False):
         mean = colours.view(*pixels.shape[:2], -1).mean(1).view(len(pixels), -1, 3).mean(1, keepdim=True)
-        grey = mean @ to_grey.to(pixels.device, non_blocking=True)
-        jittered = torch.baddbmm(grey, colours, mixing.to(pixels.device, non_blocking=True))
+        grey = mean @ to_grey.to(pixels.device)
+        jittered = torch.baddbmm(grey, colours, mixing.to(pixels.device))
     return jittered.clamp_(0, 255).view(pixels.shape)

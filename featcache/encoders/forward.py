@@ -104,7 +104,7 @@ class AcceleratorEncoder(Encoder):
             size = min(self.batch_size, len(pixels))
             try:
                 with torch.autocast(lane.device.type, torch.float16, enabled=half):
-                    batches = _batches(pixels.to(lane.device, non_blocking=True), draws, size)
+                    batches = _batches(pixels.to(lane.device, non_blocking=lane.stream is not None), draws, size)
                     return torch.cat([lane.network(batch).float() for batch in batches]).cpu()
             except RuntimeError as error:
                 # MPS raises no OutOfMemoryError.
@@ -125,7 +125,7 @@ def scaled_batch(batch_size: int, patch_size: int) -> int:
 
 
 def _as_tensor(patches: Patches) -> Tensor:
-    return patches if isinstance(patches, Tensor) else torch.from_numpy(np.require(patches, requirements="CW"))
+    return patches if isinstance(patches, Tensor) else torch.from_numpy(np.require(patches, requirements=["C", "W"]))
 
 
 def _batches(pixels: Tensor, draws: Tensor | None, size: int) -> Iterator[Tensor]:

@@ -58,10 +58,11 @@ def _hash_structure(module: nn.Module) -> str:
         kind = type(layer)
         settings = {key: value for key, value in vars(layer).items() if _is_plain(value) and key != "training"}
         parts.append((name, kind.__name__, sorted(settings.items())))
+        functions = list(vars(layer).values())
         for base in kind.__mro__:
             if base.__module__.partition(".")[0] not in _LIBRARIES:
-                methods = (each for each in vars(base).values() if inspect.isfunction(each))
-                parts.extend(_instructions(inspect.unwrap(method).__code__) for method in methods)
+                functions.extend(vars(base).values())
+        parts += [_instructions(inspect.unwrap(each).__code__) for each in functions if inspect.isfunction(each)]
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 

@@ -95,6 +95,7 @@ def _whole_tokens(patch_size: int, token: int) -> int:
 
 def _from_timm(spec: EncoderSpec, patch_size: int) -> tuple[nn.Module, int]:
     import timm
+    from timm.layers.patch_embed import PatchEmbed
 
     source, arguments = f"local-dir:{spec.folder}", dict(spec.arguments)
     if "mlp_layer" in arguments:
@@ -104,7 +105,8 @@ def _from_timm(spec: EncoderSpec, patch_size: int) -> tuple[nn.Module, int]:
     model.reset_classifier(0)
     if spec.pooling == "third-stage":
         model.layer4 = nn.Identity()
-    if isinstance(model, timm.models.VisionTransformer) and isinstance(model.patch_embed, timm.layers.PatchEmbed):
+    is_vit = isinstance(model, timm.models.VisionTransformer) and isinstance(model.patch_embed, PatchEmbed)
+    if is_vit:
         side = _whole_tokens(patch_size, model.patch_embed.patch_size[0])
         model.set_input_size(img_size=(side, side))
         # With its size fixed the model need not look at each batch's, which lets --freeze cut it in two.

@@ -7,24 +7,26 @@ Channels are innermost everywhere. Indices are unsigned, since Numba's handling 
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import njit, types, uintp
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 Six = tuple[np.float32, ...]
 
-# The block of a matrix product that fills the vector registers.
+# The block of a matrix product that fills the vector registers of the CPU that Numba compiles, and caches, for.
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
 _ROWS = 6
-_COLUMNS = 64 if binding.get_host_cpu_features().get("avx512f") else 16
+_COLUMNS = 64 if "+avx512f" in _FEATURES else 16
 # Transformed tiles are made this many floats at a time, so that they stay in cache. Larger weights would not, and
 # are then used on as many tiles as they hold floats.
 _CACHED_FLOATS = 2**16
 
 _FILTER_TRANSFORM = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-_TWO, _FOUR, _FIVE, _EIGHT = np.float32([2, 4, 5, 8])
+_TWO, _FOUR, _FIVE, _EIGHT = np.float32(2), np.float32(4), np.float32(5), np.float32(8)
 
 _kernel = njit(nogil=True, cache=True, fastmath={"contract"})
 
@@ -160,7 +162,7 @@ def _multiply(tiles: Floats, count: int, filters: Floats, products: Floats) -> N
     for element in range(36):
         for block in range(blocks):
             for row in range(0, count, _ROWS):
-                _multiply_block(
+                _multiply_block(  # type: ignore[call-arg]
                     (tiles, (row * 36 + element) * inputs, 36 * inputs),
                     (filters, (element * blocks + block) * inputs * _COLUMNS, _COLUMNS),
                     (products, (row * 36 + element) * outputs + block * _COLUMNS, 36 * outputs),

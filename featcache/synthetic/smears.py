@@ -35,7 +35,7 @@ def draw_smear(
     pixels = np.full(((rows + 2 * RIM) * field, (columns + 2 * RIM) * field, 3), GLASS, np.uint8)
     for row, column in np.ndindex(rows, columns):
         share = 0.08 if sparse[row, column] else rng.uniform(0.55, 1)
-        cells = _draw_field(rng, field, mpp, share, size, cupped[row, column])
+        cells = _draw_field(rng, field, mpp, share, size, bool(cupped[row, column]))
         blur = rng.uniform(0.25, 0.45) if good[row, column] or sparse[row, column] else 2.0  # microns
         stained = 255 - depth * (255 - cv2.GaussianBlur(cells, (0, 0), blur / mpp))
         top, left = (row + RIM) * field, (column + RIM) * field

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 import time
 
 import pytest
@@ -25,6 +28,13 @@ def test_winograd_equals_direct_convolution(shape, outputs, padding, bias, resid
         expected = expected + added if residual else expected
         found = WinogradConv(conv, relu=relu)(images, added)
     torch.testing.assert_close(found, expected.relu() if relu else expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.slow
+def test_winograd_is_also_right_with_narrow_vector_registers(tmp_path):
+    test = f"{__file__}::test_winograd_equals_direct_convolution"
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", test], env=environment, check=True)
 
 
 def test_winograd_hides_no_nan():

@@ -17,7 +17,8 @@ SPLIT = Split(train=np.arange(15), validation=np.arange(15, 20), test=np.arange(
 def tune(tmp_path, monkeypatch):
     """Tune one split of patients with 12 patches, and return the labels, each round's patches and the bags."""
     pixels, table = recognisable(24, striped=0.5)
-    write_pixels(tmp_path, pixels)
+    of_one_colour = pixels - pixels.mean((2, 3), keepdims=True) + 128
+    write_pixels(tmp_path, of_one_colour.astype(np.uint8))
     rounds, train = [], patches.train
     monkeypatch.setattr(patches, "train", lambda *args, **keys: rounds.append(keys) or train(*args, **keys))
 
@@ -29,7 +30,7 @@ def tune(tmp_path, monkeypatch):
 
 
 def test_gdmil_trains_on_balanced_patches_and_then_on_those_with_the_signal(tune):
-    labels, rounds, bags = tune(encoder_rate=0.01, patch_epochs=12)
+    labels, rounds, bags = tune(encoder_rate=0.01, patch_epochs=12, score_threshold=0.52)
     first, second = (each["patients"][0] for each in rounds)
     assert np.bincount(labels[first // 12]).tolist() == [12 * np.bincount(labels[SPLIT.train]).min()] * 2
     assert set(first // 12) | set(second // 12) <= set(SPLIT.train)
