@@ -17,7 +17,6 @@ import timm
 import torch
 from torch import nn
 
-from featcache.cache.store import Cache
 from featcache.encoders.devices import choose_devices
 from featcache.extract.api import extract
 from featcache.mil.api import FitOptions, fit_mil
@@ -33,7 +32,7 @@ from featcache.synthetic.tissue import draw_tissue
 from featcache_stats.options import parse
 
 FOLDER = Path(__file__).parent / "data" / "finetuning"
-PATIENTS, PATCHES, STEPS = 16, 8, 5
+PATIENTS, PATCHES, ROUNDS = 16, 8, 2
 
 Row = tuple[str, str, str, str, str]  # work, featcache, baseline, ratio, target
 
@@ -48,31 +47,34 @@ def cohort() -> dict[str, Any]:
 
 
 def step(scratch: Path) -> Iterator[Row]:
-    """Steps of the real loop, with decoding and augmentation, and then plain steps on a batch that is ready."""
+    """Steps of the real loop, with decoding and augmentation, take turns with plain steps on a batch that is ready."""
     plan = plan_fit(parse(FitOptions, cohort() | {"out": scratch, "finetune": "end-to-end"}))
     (fit,), device = plan.fits, choose_devices()[0]
-    schedule = replace(plan.schedules[0], epochs=1, epoch_steps=STEPS + 1, standardise=False)
+    steps = 4 if device.type == "cpu" else 100
+    schedule = replace(plan.schedules[0], epochs=1, epoch_steps=steps, standardise=False)
     task, split = Task(HEADS["mean"], Classes(fit.outcome), [schedule], 0), fit.splits[0]
-    bags = Tuner(plan.options, Cache(FOLDER / "cache").open_set(), fit.patients, device).bags(task, 1, split)
-    ends: list[float] = []
+    bags = Tuner(plan.options, plan.feature_set, fit.patients, device).bags(task, 1, split)
+    plain, ends = ready_step(device), []
 
     def mark() -> None:
         if device.type != "cpu":
             torch.accelerator.synchronize()
         ends.append(time.perf_counter())
 
-    train(
-        task.head, bags, task.objective, schedule,
-        patients=split.train[None], validation=split.validation[None, :1], seeds=[0], on_step=mark,
-    )  # fmt: skip
-    for _ in map(ready_step(device), range(STEPS + 1)):
-        mark()
-    ours, theirs = 8 * PATCHES / np.median(np.diff(np.reshape(ends, (2, -1))), axis=1)
+    for _ in range(ROUNDS):
+        train(
+            task.head, bags, task.objective, schedule,
+            patients=split.train[None], validation=split.validation[None, :1], seeds=[0], on_step=mark,
+        )  # fmt: skip
+        for _ in range(steps):
+            plain()
+            mark()
+    ours, theirs = 8 * PATCHES / np.median(np.diff(np.reshape(ends, (ROUNDS, 2, steps))), axis=(0, 2))
     work = f"An end-to-end step of 8 × {PATCHES} patches on {device}, against ready batches"
     yield work, f"{ours:.1f} patches/s", f"{theirs:.1f}", f"{ours / theirs:.2f}", "≥ 0.9"
 
 
-def ready_step(device: torch.device) -> Callable[[int], None]:
+def ready_step(device: torch.device) -> Callable[[], None]:
     encoder = timm.create_model("resnet18.tv_in1k", pretrained=True, num_classes=0).eval()
     head = nn.Sequential(nn.Linear(512, 128), nn.ReLU(), nn.Linear(128, 2)).to(device)
     encoder.to(device, memory_format=torch.channels_last)
@@ -80,7 +82,7 @@ def ready_step(device: torch.device) -> Callable[[int], None]:
     images = torch.randn(8 * PATCHES, 224, 224, 3, device=device).permute(0, 3, 1, 2)
     labels = torch.arange(8, device=device) % 2
 
-    def once(_: int) -> None:
+    def once() -> None:
         with mixed_precision(device):
             features = encoder(images)
         nn.functional.cross_entropy(head(features.float().view(8, PATCHES, -1).mean(1)), labels).backward()
