@@ -1,5 +1,6 @@
 """Extraction on one machine. Decoders, the model and the cache all work at once, and run on from slide to slide."""
 
+import logging
 import math
 import os
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -26,6 +27,7 @@ from featcache_stats.errors import DamagedSlideError, SlideError
 
 MAX_DECODERS = 16  # each takes about 90 MB
 MAX_UNREADABLE = 0.25  # of a slide's patches
+_MUCH_PEN = 0.4
 # A decoder's task is a strip of the grid. Only tiles under a strip's border are decoded twice.
 _STRIP_COLUMNS, _STRIP_PATCHES = 32, 1024
 # Three slides at once keep every stage busy; more are let in while they are small.
@@ -33,6 +35,8 @@ _SLIDES_AT_ONCE, _SMALL_BYTES = 3, 256 * 2**20
 
 Advance = Callable[[str, float], None]  # is told a slide's id, and a share of it that has just been decoded
 T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 
 
 def extract_slides(plan: Plan, jobs: Sequence[Job], advance: Advance = lambda *_: None) -> Generator[Outcome]:
@@ -140,6 +144,12 @@ class _Pipeline:
         if unreadable > MAX_UNREADABLE * len(survey.coords):
             raise ReaderError(
                 f"{unreadable:,} of its {len(survey.coords):,} patches lie on corrupt tiles; copy or scan it again"
+            )
+        if survey.pen_share > _MUCH_PEN:
+            log.warning(
+                "%s: %.0f%% of its coloured area looks like pen and is left out; if that is stain, use --max-pen 1",
+                job.source.slide_id,
+                100 * survey.pen_share,
             )
         record = _record(job, survey, f"{reader} on {cut.device}" if cut.device else reader, unreadable)
         return bag.commit(record, survey.thumbnail, survey.mask)

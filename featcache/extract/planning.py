@@ -37,12 +37,13 @@ def make_plans(options: ExtractOptions) -> list[Plan]:
     pixels = Cache(options.cache).open_set(options.from_pixels).recipe if options.from_pixels else None
     specs = _specs(options, like)
     selector = _selector(options, specs)
-    model = pixels or like or (Recipe(selector[0].embedding, {}) if selector else Recipe({}, {}))
-    icc = options.icc or model.embedding.get("icc", False)
+    copied = pixels or like or (Recipe(selector[0].embedding, {}) if selector else Recipe({}, {}))
+    icc = options.icc or copied.embedding.get("icc", False)
     groups: dict[Sampling, list[Target]] = {}
-    cache, names = Cache(options.cache), dict(enumerate(options.name)) if len(options.name) == len(specs) else {}
+    cache = Cache(options.cache)
+    names = dict(enumerate(options.name)) if len(options.name) == len(specs) else {}
     for index, spec in enumerate(specs):
-        sampling = _sampling(options, spec, model)
+        sampling = _sampling(options, spec, copied)
         recipe = _recipe(spec, sampling, icc=icc, regions=bool(options.regions), selector=selector, pixels=pixels)
         _check_agreement(recipe, like, selector)
         if index not in names:
@@ -84,11 +85,11 @@ def _selector(options: ExtractOptions, specs: list[EncoderSpec]) -> tuple[Select
     return selector, from_embedding(selector.embedding, next(at_hand, None))
 
 
-def _sampling(options: ExtractOptions, spec: EncoderSpec, model: Recipe) -> Sampling:
+def _sampling(options: ExtractOptions, spec: EncoderSpec, copied: Recipe) -> Sampling:
     """What the user states comes first, then the recipe that is being copied, then the encoder's own scale."""
     chosen: dict[str, Any] = {"mpp": float(spec.mpp), "patch_size": spec.patch_size}
     for name in ("mpp", "patch_size", *_FINDING):
-        stated = (getattr(options, name), model.embedding.get(name), model.sampling.get(name))
+        stated = (getattr(options, name), copied.embedding.get(name), copied.sampling.get(name))
         if found := [value for value in stated if value is not None]:
             chosen[name] = found[0]
     return Sampling(**chosen)

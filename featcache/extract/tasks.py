@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,11 @@ from featcache_stats.errors import DataError, SlideError
 # Something that a task made, with the seconds that it spent on storage and on decoding.
 Timed = tuple[Any, float, float]
 
-_open: dict[tuple[str, str], Reader] = {}  # the last slide, by its fingerprint and reader
+_open: dict[tuple[Path, str, str], Reader] = {}  # the last slide, by its path, fingerprint and reader
 
 
 def _reader(job: Job, name: str) -> Reader:
-    key = job.fingerprint, name
+    key = job.source.path, job.fingerprint, name
     if key not in _open:
         close_slide()
         _open[key] = open_slide(job.source.path, name)

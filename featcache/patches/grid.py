@@ -36,6 +36,7 @@ class Survey:
     quality: dict[str, NDArray[np.float32]]  # tissue, pen and edge
     thumbnail: Pixels
     mask: NDArray[np.bool_]
+    pen_share: float  # of what is either tissue or pen
 
 
 def survey_slide(
@@ -64,7 +65,9 @@ def survey_slide(
     quality["edge"] = _edge_distance(tissue, coords + footprint / 2, size) * np.float32(mpp * width / columns)
     reduction = min(1, THUMBNAIL_SIDES[1] / max(overview.shape))
     thumbnail = resized(overview, *(max(1, round(side * reduction)) for side in overview.shape[1::-1]))
-    return Survey(mpp, own_mpp(reader.spacing), *size, reader.bounds, footprint, coords, quality, thumbnail, mask)
+    inked = np.count_nonzero(found.pen & ~tissue)
+    scanned = mpp, own_mpp(reader.spacing), width, height, reader.bounds
+    return Survey(*scanned, footprint, coords, quality, thumbnail, mask, inked / (inked + np.count_nonzero(tissue)))
 
 
 def _footprint(reader: Reader, patch_size: int, downsample: float) -> int:

@@ -137,7 +137,8 @@ def _check_brightfield(sample: Pixels, stained: NDArray[np.bool_], pen: NDArray[
         raise SlideError(
             "its background is black, so it is a fluorescence scan or a label mask, not a brightfield slide"
         )
-    if stained.mean() > 0.02 and pen[stained].mean() > 0.5:
+    unnatural = pen | ((darkest < 8) & (brightest > 247))
+    if stained.mean() > 0.02 and unnatural[stained].mean() > 0.5:
         _, counts = np.unique(sample[stained].astype(np.int32) @ (65536, 256, 1), return_counts=True)
         if np.sort(counts)[-8:].sum() > 0.9 * stained.sum():
             raise SlideError("it has only a few flat colours, so it is a label mask or pen on blank glass, not tissue")

@@ -100,7 +100,7 @@ def _source(path: Path) -> Source:
         stem = path.parent.resolve().name if len(series) == 1 else path.stem
     elif stem.lower().endswith(".ome"):
         stem = stem[: -len(".ome")]
-    return Source(unicodedata.normalize("NFC", stem), path, tuple(parts))
+    return Source(unicodedata.normalize("NFC", os.fsencode(stem).decode(errors="replace")), path, tuple(parts))
 
 
 @lru_cache(maxsize=1)

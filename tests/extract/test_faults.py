@@ -204,3 +204,12 @@ def test_memory_and_open_files_stay_flat_over_many_slides(tmp_path):
         )
     assert (usage[1] - usage[0] < (60e6, 5)).all()
     assert len(list((tmp_path / "cache" / "many").rglob("*"))) <= 24 * 1000
+
+
+def test_a_slide_that_is_mostly_taken_for_pen_gets_a_warning(tmp_path, caplog):
+    pixels = tissue()
+    pixels[:, 448:] = pixels[:, 448:, [1, 0, 1]] // 2
+    path = write_slide(tmp_path / "a.svs", pixels)
+    assert colors(path, tmp_path / "cache").patches == 8
+    assert "looks like pen" in caplog.text
+    assert colors(path, tmp_path / "cache", max_pen=1).patches == 20

@@ -86,7 +86,8 @@ def test_a_stain_in_the_colour_of_pen_can_be_kept():
 
 
 @pytest.mark.parametrize(
-    ("background", "label"), [((0, 0, 0), (1, 1, 1)), ((0, 0, 0), (255, 255, 255)), (GLASS, (255, 0, 0))]
+    ("background", "label"),
+    [((0, 0, 0), (1, 1, 1)), ((0, 0, 0), (255, 255, 255)), (GLASS, (255, 0, 0)), (GLASS, (255, 0, 255))],
 )
 def test_a_label_mask_is_named(background, label):
     overview = np.full((150, 200, 3), background, np.uint8)
