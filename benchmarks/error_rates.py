@@ -23,10 +23,10 @@ from featcache.mil.fitting import cross_validate
 from featcache_stats.api import CompareOptions
 from featcache_stats.coding import read_outcomes
 from featcache_stats.comparison.cohort import assemble
+from featcache_stats.comparison.forecasts import forecast_within, of_forecasts
 from featcache_stats.comparison.horizons import Clock
 from featcache_stats.comparison.measures import Measurer
 from featcache_stats.comparison.notes import Notes
-from featcache_stats.comparison.performance import forecast_within, of_forecasts
 from featcache_stats.comparison.rows import Row
 from featcache_stats.comparison.verdict import holm, verdicts
 from featcache_stats.models.added_value import ALPHA, Z

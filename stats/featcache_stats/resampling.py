@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from featcache_stats.arrays import Floats
+from featcache_stats.cpus import usable_cpus
 
 BLOCK_CELLS = 100_000  # draws × patients in a block, which then fits a core's cache
+MAX_THREADS = 16  # more would mostly wait for the interpreter
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ def resample(statistics: Callable[[Floats], Floats], patients: int, *, draws: in
         drawn += np.arange(count)[:, None] * patients
         return statistics(np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(float))
 
-    with ThreadPoolExecutor(_threads()) as pool:
+    with ThreadPoolExecutor(min(usable_cpus(), MAX_THREADS)) as pool:
         return np.concatenate(list(pool.map(block, range(0, draws, size))), axis=-1)
 
 
@@ -49,10 +51,3 @@ def around(value: float, values: Floats, widening: float, bounds: tuple[float, f
     return Interval(
         float(value), *np.clip(value + widening * (np.array([plain.low, plain.high]) - value), *bounds).tolist()
     )
-
-
-def _threads() -> int:
-    """Numba's count honours the process's CPU affinity and NUMBA_NUM_THREADS."""
-    from numba import config
-
-    return min(config.NUMBA_NUM_THREADS, 16)

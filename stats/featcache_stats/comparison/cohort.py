@@ -47,11 +47,11 @@ class Cohort:
         found = {}
         for score in reversed(self.scores):
             if len(columns := score.columns(self.outcome)) == 1:
-                found[SCORE if score is self.score else name_key(score.name)] = score.name, columns[score.name]
+                found[SCORE if score is self.score else score.key] = score.name, columns[score.name]
         return found | {name_key(name): (name, self.variables[name]) for name in self.variables}
 
     def score_named(self, name: str) -> Score | None:
-        return next((each for each in self.scores[:-1] if name_key(each.name) == name_key(name)), None)
+        return next((each for each in self.scores[:-1] if each.key == name_key(name)), None)
 
 
 def check_columns(options: CompareOptions, score_names: Sequence[str]) -> None:
@@ -82,6 +82,8 @@ def assemble(options: CompareOptions, reference: Reference | None, notes: Notes)
     analysed = table.only(outcome.patients)
     variables = pd.DataFrame({name: read_covariate(name, analysed, given, outcome) for name in names}, outcome.patients)
     scores = [orient(each, outcome, options, notes, under_test=each is given[-1]) for each in given]
+    if scores[-1].key in map(name_key, names):  # such as the run "idh" beside the column "idh"
+        scores[-1] = replace(scores[-1], name=f"{scores[-1].name} score")
     cohort = Cohort(
         outcome, tuple(scores), sets, variables, _strata(analysed, options.strata), _sites(analysed, options.site)
     )

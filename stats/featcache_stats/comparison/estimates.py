@@ -1,6 +1,7 @@
 """Tables made from the rows' models: the comparison itself, the sensitivity analyses and the coefficients."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from featcache_stats.comparison.rows import Row
 from featcache_stats.comparison.verdict import holm, verdicts
 from featcache_stats.errors import examples
 from featcache_stats.models import newton
-from featcache_stats.models.added_value import ALPHA, Z, widening
+from featcache_stats.models.added_value import ALPHA, wald, widening
 from featcache_stats.models.bootstrap import OutOfBag
 from featcache_stats.models.families import Fit
 from featcache_stats.resampling import Interval, percentiles
@@ -95,7 +96,7 @@ def _terms(row: Row, fit: Fit, *, has_score: bool) -> Iterator[dict[str, Any]]:
     def line(column: int, term: str, level: str, per: str, *, step: float = 1, factor: float = 1) -> dict[str, Any]:
         fate, error = int(fit.fates[column]), factor * fit.errors[column]
         estimate = fit.coefficients[column] if fate == newton.ESTIMATED else np.nan
-        effect = step * (estimate + np.array([0, -Z, Z]) * error)
+        effect = astuple(wald(step * estimate, step * error))
         with np.errstate(over="ignore"):
             interval = Interval(*(np.exp(effect) if family.ratio_name else effect))
         head = {"term": term, "level": level, "per": per, "coefficient": estimate, "standard_error": error}
@@ -116,8 +117,17 @@ def _terms(row: Row, fit: Fit, *, has_score: bool) -> Iterator[dict[str, Any]]:
         for column, (term, level) in zip(columns, labels, strict=True):
             if score := row.cohort.score_named(term.name):
                 yield score_line(column, term.name, contrast, row.variables[term.name], external=score.rule.external)
+            elif level:
+                yield line(
+                    column, term.name, f"{level} ({contrast})" if contrast else level, f"against {term.levels[0]}"
+                )
             else:
-                per = f"against {term.levels[0]}" if level else "unit"
-                yield line(column, term.name, ": ".join(filter(None, [contrast, level])), per)
+                step = _readable_step(row.variables[term.name].std())
+                yield line(column, term.name, contrast, "unit" if step == 1 else f"{step:g} units", step=step)
     if has_score:
         yield score_line(-1, row.cohort.score.name, "", row.score, external=row.cohort.score.rule.external)
+
+
+def _readable_step(deviation: float) -> float:
+    """One unit, unless that is so little (a day of age) or so much that its ratio would say nothing."""
+    return 1.0 if deviation == 0 or 0.05 <= deviation < 100 else 10.0 ** np.floor(np.log10(deviation))

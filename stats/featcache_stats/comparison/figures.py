@@ -7,9 +7,9 @@ import pandas as pd
 
 from featcache_stats.arrays import Flags, Floats
 from featcache_stats.comparison.canvas import CHARACTER, COLOURS, GREY, Picture, clipped, finished, legend, panel
+from featcache_stats.comparison.forecasts import Forecast
 from featcache_stats.comparison.horizons import Moment
 from featcache_stats.comparison.measures import net_benefit
-from featcache_stats.comparison.performance import Forecast
 from featcache_stats.metrics import auc
 from featcache_stats.outcomes import Classes, Numeric, Outcome, Survival
 

@@ -6,6 +6,7 @@ import pandas as pd
 
 from featcache_stats.api import CompareOptions
 from featcache_stats.arrays import Floats
+from featcache_stats.cells import name_key
 from featcache_stats.comparison.notes import Notes
 from featcache_stats.errors import DataError, UsageError
 from featcache_stats.models.added_value import Rule
@@ -14,6 +15,7 @@ from featcache_stats.scores import Scores
 
 # Below this rank correlation, a run's outcomes and the table's are not one cohort's with a few corrections.
 SAME_COHORT = 0.5
+REVERSED = " (reversed)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,11 @@ class Score:
         """The values by name, NaN for any of the outcome's patients who have none."""
         values = self.values.reindex(outcome.patients)
         return {self.name: values.iloc[:, 0]} if values.shape[1] == 1 else dict(values.items())
+
+    @property
+    def key(self) -> str:
+        """What a covariate set calls it."""
+        return name_key(self.name.removesuffix(REVERSED))
 
     @property
     def is_probability(self) -> bool:
@@ -75,7 +82,7 @@ def orient(scores: Scores, outcome: Outcome, options: CompareOptions, notes: Not
 def _reversed(score: Score) -> Score:
     top = 1 if score.is_probability else 0
     threshold = None if score.threshold is None else top - score.threshold
-    return replace(score, name=f"{score.name} (reversed)", values=top - score.values, threshold=threshold)
+    return replace(score, name=score.name + REVERSED, values=top - score.values, threshold=threshold)
 
 
 def _check_same_people(name: str, observed: pd.Series, outcome: Outcome, notes: Notes) -> None:

@@ -48,7 +48,8 @@ def finding(row: Row, numbers: Mapping[str, Any]) -> str:
     failed = [name for name, each in checks.items() if not each.significant]
 
     if numbers["verdict"] == "adds":
-        return f"{subject} {claim} {figures}." + (f" This holds {held}." if held else "")
+        unchecked = "" if SITES in checks else " Differences between sites could not be checked."
+        return f"{subject} {claim} {figures}." + (f" This holds {held}." if held else "") + unchecked
     if numbers["verdict"] == "qualified":
         reasons, where = " or ".join(why for _, why in failed), " or ".join(map(told.__getitem__, failed))
         return f"{subject} may only reflect {reasons}: it passes the main test {figures}, but not {where}."

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from scipy.special import ndtr, ndtri
 
 from featcache_stats.models.families import Fit
+from featcache_stats.resampling import Interval
 
 ALPHA = 0.05
 Z = float(ndtri(1 - ALPHA / 2))
@@ -18,6 +19,11 @@ def widening(*, external: bool) -> float:
     statistic twice. That can double its variance.
     """
     return 1.0 if external else math.sqrt(2)
+
+
+def wald(estimate: float, error: float) -> Interval:
+    """The 95% interval; NaN throughout where there is no standard error."""
+    return Interval() if math.isnan(error) else Interval(estimate, estimate - Z * error, estimate + Z * error)
 
 
 @dataclass(frozen=True)

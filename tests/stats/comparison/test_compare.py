@@ -125,6 +125,12 @@ def test_a_score_of_the_site_or_of_a_curve_gets_no_unqualified_claim(compare, ki
     assert not found.sensitivity.query("covariates == 'age' and analysis == @analysis").agrees.item()
 
 
+def test_a_ratio_is_given_for_a_step_that_can_be_read(compare):
+    table = cohort().assign(age=lambda each: each.age * 365)
+    age = compare(table, covariates="age", **SURVIVAL).coefficients.query("term == 'age'").iloc[0]
+    assert (age.per, age.effect) == ("1000 units", pytest.approx(np.exp(1000 * cox(table, "age").params_["age"])))
+
+
 def test_strata(compare):
     table = cohort()
     survival = compare(table, covariates="age", strata="clinic", **SURVIVAL).table.loc["age"]
@@ -223,6 +229,24 @@ def test_mistakes_get_a_message_and_write_nothing(compare, tmp_path, options, er
     with pytest.raises(error, match=message):
         compare(cohort(), **SURVIVAL | options)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_main_row_is_judged_by_its_own_p_value_and_the_others_by_holms(compare):
+    table = cohort(effect=0.25)
+    blurred = (table.assign(score=table.score + blur * table.noise) for blur in np.arange(0, 3, 0.1))
+    borderline = next(
+        each for each in blurred if 5.5 < cox(each, "score").log_likelihood_ratio_test().test_statistic < 7
+    )
+    found = compare(borderline.assign(one=1), covariates=["one"], **SURVIVAL)
+    assert found.table.p_value.max() < 0.05 < found.table.p_holm.min()
+    assert found.table.verdict.tolist() == ["not shown", "adds"]
+    assert "given no weight: one" in found.page
+
+
+def test_a_run_may_have_the_name_of_the_column_that_it_predicts(compare, make_run):
+    run = make_run("mutated", cohort(), "probability", label="mutated")
+    found = compare(cohort(), scores=run, covariates="mutated", **SURVIVAL)
+    assert found.groups.variable.unique().tolist() == ["mutated score", "mutated"]
 
 
 def test_a_run_cannot_be_declared_external(compare, make_run):

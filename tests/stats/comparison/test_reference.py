@@ -27,6 +27,7 @@ def test_cut_offs_and_models_are_applied_unchanged_whatever_the_unit_of_time(com
         found.groups.query("variable == 'age'").n.tolist()
         == pd.cut(away.age, [0, low, high, 200]).value_counts(sort=False).tolist()
     )
+    assert f"and {validated:.3f} with it." in found.result.finding
     assert found.groups.cut_off_low[0] == pytest.approx(home.score.quantile(1 / 3))
 
 
@@ -65,6 +66,11 @@ def test_a_category_that_the_reference_never_saw_is_not_given_the_reference_leve
     assert found.table.n["clinic"] == 150
     assert found.validation.groupby("covariates").n.first().to_dict() == {"clinic": 130, "none": 150}
     assert "The reference has no model of age" in found.page
+
+
+def test_a_horizon_past_the_development_cohorts_events_is_pointed_out(compare):
+    reference = compare(cohort(300).query("days < 500"), out="home", **SURVIVAL).folder
+    assert "underestimate the risk" in compare(cohort(prefix="X"), reference=reference, horizon=900).page
 
 
 def test_a_reference_that_does_not_fit_is_refused(compare, tmp_path):

@@ -1,4 +1,3 @@
-import numba
 import numpy as np
 import pytest
 from lifelines import CoxPHFitter
@@ -29,7 +28,7 @@ def test_a_seed_gives_the_same_result_at_any_thread_count(monkeypatch):
     family = family_of(outcome_of(table, **SURVIVAL))
 
     def values(threads, seed):
-        monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
+        monkeypatch.setattr("featcache_stats.resampling.usable_cpus", lambda: threads)
         return out_of_bag(family, [family.problem(table[["age", "score"]].to_numpy())], draws=700, seed=seed).values
 
     assert np.array_equal(values(1, 0), values(5, 0))

@@ -1,0 +1,31 @@
+import pytest
+
+from tests.mil.helpers import OUTCOMES, planted, write_cache
+
+
+@pytest.fixture(scope="module")
+def hospitals(tmp_path_factory):
+    """Two caches and tables of different people who have the same ids."""
+    folder = tmp_path_factory.mktemp("hospitals")
+    for seed, name in enumerate(("home", "away")):
+        bags, table = planted(60, seed=seed)
+        write_cache(folder / name, table.patient_id, bags)
+        table.to_csv(folder / f"{name}.csv", index=False)
+    return folder
+
+
+@pytest.mark.parametrize("kind", OUTCOMES)
+def test_a_run_and_its_predictions_for_another_hospital_need_no_explaining(cli, compare, hospitals, tmp_path, kind):
+    run, predicted = tmp_path / "run", tmp_path / "predicted.csv"
+    outcome = [word for name, value in OUTCOMES[kind].items() for word in (f"--{name}", "".join(value))]
+    training = ["--head", "linear", "--repeats", 1, "--out", run, *outcome]
+    cli("fit-mil", hospitals / "home", "--table", hospitals / "home.csv", *training)
+    cli("predict", run, hospitals / "away", "--out", predicted)
+
+    home = compare(hospitals / "home.csv", scores=run, out="home")
+    away = compare(hospitals / "away.csv", scores=predicted, reference=home.folder)
+    assert (home.result.verdict, away.result.verdict) == ("adds", "adds")
+    assert "treated as cross-validated" in home.page
+    assert "had seen none of these patients" in away.page
+    assert away.table.n.tolist() == [60]
+    assert "another outcome" not in home.page + away.page
