@@ -20,7 +20,7 @@ def test_a_run_and_its_predictions_for_another_hospital_need_no_explaining(cli, 
     outcome = [word for name, value in OUTCOMES[kind].items() for word in (f"--{name}", "".join(value))]
     training = ["--head", "linear", "--repeats", 1, "--out", run, *outcome]
     cli("fit-mil", hospitals / "home", "--table", hospitals / "home.csv", *training)
-    cli("predict", run, hospitals / "away", "--out", predicted)
+    cli("predict", run, hospitals / "away", "--shared-ids", "different", "--out", predicted)
 
     home = compare(hospitals / "home.csv", scores=run, out="home")
     away = compare(hospitals / "away.csv", scores=predicted, reference=home.folder)
