@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,12 +25,12 @@ from safetensors.torch import save_file
 
 from benchmarks.extraction_loops import PATCH_SIZE, PlainPatches, network_rate, plain_rate
 from benchmarks.extraction_slides import FOLDER, SLIDES, slide, small_slides
+from benchmarks.parts import Row, run_parts
 from featcache.cache.store import Cache
 from featcache.encoders.load import load_encoder
 from featcache.encoders.resolve import resolve
 from featcache_stats.cpus import usable_cpus
 
-Row = tuple[str, str, str, str, str]  # work, featcache, baseline, ratio, target
 JPEG_SLIDES = ("40x-rgb-240-dense", "40x-ycbcr-256-sparse", "20x-rgb-256-dense", "20x-ycbcr-240-sparse")
 COLORS = ("--encoder", "colors")
 
@@ -195,22 +195,5 @@ def gpu(scratch: Path) -> Iterator[Row]:
         yield compared(f"GPU, {architecture}", steady, ready_rate(folder, "cuda"), "/s", "≥ 0.9× ready batches")
 
 
-PARTS: dict[str, Callable[[Path], Iterator[Row]]] = {
-    part.__name__: part for part in (reading, scaling, networks, memory, many, gpu)
-}
-
-
-def main(names: list[str]) -> None:
-    if unknown := set(names) - PARTS.keys():
-        raise SystemExit(f"unknown part {', '.join(unknown)}; choose among {', '.join(PARTS)}")
-    print(
-        f"| Work, on {usable_cpus()} cores | featcache | Baseline | Ratio | Target |\n| --- | --- | --- | --- | --- |"
-    )
-    for name in names or PARTS:
-        with tempfile.TemporaryDirectory() as scratch:
-            for row in PARTS[name](Path(scratch)):
-                print(f"| {' | '.join(row)} |", flush=True)
-
-
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    run_parts([reading, scaling, networks, memory, many, gpu])

@@ -28,6 +28,10 @@ _ROWS_AT_ONCE = 1024
 
 
 def load_encoders(plan: Plan) -> dict[EncoderSpec, Encoder]:
+    if plan.device not in ("auto", "cpu"):
+        from featcache.encoders.devices import choose_devices
+
+        choose_devices(plan.device)  # an absent device is an error even for `colors`, which would not use it
     specs = [target.spec for target in plan.targets] + ([plan.selector[1]] if plan.selector else [])
     return {spec: load_encoder(spec, patch_size=plan.sampling.patch_size, device=plan.device) for spec in specs}
 

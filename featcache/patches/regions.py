@@ -92,4 +92,4 @@ def _image_mask(path: Path, shape: tuple[int, int], size: tuple[int, int]) -> ND
             f"the mask {path.name} has {width} × {height} pixels, which is not the shape of the slide "
             f"({size[0]} × {size[1]}); it must span the whole slide"
         )
-    return cv2.resize(marked.view(np.uint8) * np.uint8(255), shape[::-1], interpolation=cv2.INTER_AREA) > 127
+    return cv2.resize(np.where(marked, np.uint8(255), np.uint8(0)), shape[::-1], interpolation=cv2.INTER_AREA) > 127

@@ -27,7 +27,8 @@ _VIVID_INK: _Rules = {_ORANGE_RED: 165, _GREEN: 40, _BLUE: 130, _RED: 165}
 _SMOOTH_INK: _Rules = {_ORANGE_RED: 70, _GREEN: 10, _BLUE: 60, _RED: 70}
 _INK_RIM: _Rules = dict.fromkeys((_ORANGE_RED, _GREEN, _BLUE, (173, 180)), 8)
 
-_Plane = NDArray[Any]  # one channel of 8 bits; as a mask it holds 0 and 255
+# One channel of 8 bits; a mask holds 0 and 255. OpenCV's own type for it allows no bitwise operators.
+_Plane = Any
 
 
 class Masks(NamedTuple):
@@ -41,7 +42,7 @@ def find_tissue(overview: Pixels, method: TissueMethod, *, without_pen: bool = T
     glass = _glass_colour(_sample(overview), _sample(roughness) <= _SMOOTH_GLASS)
     balanced = cv2.transform(overview, np.diag(255 / glass))
     hsv = hue, saturation, value = cv2.split(cv2.cvtColor(balanced, cv2.COLOR_RGB2HSV))
-    stained: _Plane = ~_at_most(cv2.multiply(saturation, value, scale=1 / 255), MIN_CHROMA)
+    stained = ~_at_most(cv2.multiply(saturation, value, scale=1 / 255), MIN_CHROMA)
     smooth = _at_most(roughness, _SMOOTH_STROKE)
     pen = _find_pen(hsv, smooth, _sample(hue)[_sample(stained) > 0], blue=method != "smear")
     if method == "all":
@@ -51,7 +52,7 @@ def find_tissue(overview: Pixels, method: TissueMethod, *, without_pen: bool = T
         stained = cv2.inRange(cv2.cvtColor(overview, cv2.COLOR_RGB2HSV), *SMEAR_HSV)
     allowed = ~pen if without_pen else np.full_like(pen, 255)
     # Closing joins scattered cells and the walls of fat; opening then drops dust.
-    tissue: _Plane = cv2.morphologyEx(stained & allowed, cv2.MORPH_CLOSE, _disc(13 if method == "smear" else 5))
+    tissue = cv2.morphologyEx(stained & allowed, cv2.MORPH_CLOSE, _disc(13 if method == "smear" else 5))
     return Masks(cv2.morphologyEx(tissue & allowed, cv2.MORPH_OPEN, _disc(3)) > 0, pen > 0)
 
 
@@ -113,7 +114,7 @@ def _find_pen(hsv: Sequence[_Plane], smooth: _Plane, stain_hues: NDArray[np.uint
     if not cv2.countNonZero(strokes):
         return strokes
     # A stroke fades at its rim, which would otherwise outline it as tissue.
-    near: _Plane = cv2.dilate(strokes, _square(13))
+    near = cv2.dilate(strokes, _square(13))
     return cv2.dilate(near & (ink | coloured(_INK_RIM)), _disc(3))
 
 

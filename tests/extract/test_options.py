@@ -147,6 +147,7 @@ def test_two_threads_may_extract_one_slide_at_once(path, cache):
         (["--mpp", "0"], "--mpp"),
         (["--slide-mpp", "250"], "--slide-mpp"),
         (["--device", "gpu"], "--device"),
+        (["--device", "cuda:99"], "cuda"),
         (["--name", "../up"], "name"),
         (["--name", "a", "--name", "b"], "--name once"),
         (["--from-pixels", "colors"], "either SLIDES"),
