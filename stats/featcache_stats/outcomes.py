@@ -92,6 +92,10 @@ class Outcome(ABC):
     def counts(self) -> dict[str, int]:
         """The size of each group that every fold needs a member of, by the group's name in the plural."""
 
+    def quantities(self) -> dict[str, Floats]:
+        """The outcome's own numbers, for a table of the cohort."""
+        return {}
+
     def groups(self) -> dict[str, Flags]:
         """The groups that a table of the cohort describes apart."""
         return {}
@@ -134,6 +138,16 @@ class Survival(Outcome):
     def sign_of(self, predicts: str | None) -> int:
         """The risk of one endpoint is a risk of any other."""
         return int(predicts is None or predicts.startswith(f"{self.kind}:"))
+
+    def still_followed(self, times: Floats, *, before: bool = False) -> Floats:
+        """The Kaplan-Meier chance of being uncensored at `times`, or just `before`. In a tie, events come first."""
+        lost_at, lost = np.unique(self.time[~self.event], return_counts=True)
+        later = len(self) - np.searchsorted(np.sort(self.time), lost_at, side="right")
+        curve = np.r_[1, np.cumprod(later / (later + lost))]
+        return curve[np.searchsorted(lost_at, times, side="left" if before else "right")]
+
+    def quantities(self) -> dict[str, Floats]:
+        return {"time to the event or last contact": self.time}
 
     def weighted_metric(self, scores: Floats, weights: Floats) -> Floats:
         return metrics.c_index(self.time, self.event, scores, weights)
@@ -242,6 +256,9 @@ class Numeric(Outcome):
     loss = "squared_error"
     metric_name = "R²"
     metric_range = (-np.inf, 1)
+
+    def quantities(self) -> dict[str, Floats]:
+        return {self.name: self.values}
 
     def weighted_metric(self, scores: Floats, weights: Floats) -> Floats:
         return metrics.r_squared(self.values, scores, weights)

@@ -159,7 +159,7 @@ def _text_rows(path: Path) -> tuple[Rows, str]:
 
     rows: Rows = []
     try:
-        separator = max(",\t;", key=regularity)
+        separator = max("\t;,", key=regularity)
         for row in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
             rows.append([_cell_text(cell) for cell in row])
     except csv.Error as error:

@@ -42,7 +42,7 @@ def prepare(options: CompareOptions, reference: Reference | None) -> Analysis:
     rows = [Row(cohort, names) for names in cohort.sets]
     clock = within_follow_up(read_clock(options, cohort.outcome), main_row(rows).outcome, notes)
     measurer = Measurer(clock, min(options.bootstrap, MEASURE_DRAWS), options.seed)
-    threshold = performance.threshold_of(cohort, options.threshold, reference)
+    threshold = performance.threshold_of(measurer.judge(cohort.outcome), cohort.score, options.threshold, reference)
     analysis = Analysis(options, reference, cohort, rows, measurer, threshold, notes)
     analysis.tables["exclusions"] = describe.exclusions(cohort, rows)
     analysis.tables["cohort"] = describe.characteristics(cohort, clock)

@@ -51,12 +51,11 @@ def _judge_predictions(analysis: Analysis) -> forecasts.Forecast | None:
     else:
         if not cohort.outcome.score_classes and reference.is_shifted(SCORE, cohort.everything()[SCORE][1]):
             notes.add("The scores lie far from the reference's; check that both come from one model.")
-        horizons = measurer.clock.times_in(reference.time_unit, notes)
-        applied = (forecasts.forecast_from(reference, row, horizons, notes) for row in analysis.rows)
+        applied = (forecasts.forecast_from(reference, row, measurer, notes) for row in analysis.rows)
         made = [each for each in applied if each]
     main = next((each for each in made if each.row is analysis.main), None)
     analysis.tables["validation" if reference else "predictions"] = forecasts.of_forecasts(made, measurer)
-    analysis.tables["calibration"] = forecasts.calibration(main, measurer) if main else pd.DataFrame()
+    analysis.tables["calibration"] = forecasts.calibration(main) if main else pd.DataFrame()
     analysis.tables["score"] = performance.of_score(cohort, analysis.threshold and analysis.threshold[0], measurer)
     analysis.tables["paired"] = performance.between_scores(cohort, measurer)
     return main
@@ -66,7 +65,8 @@ def _draw(analysis: Analysis, table: pd.DataFrame, forecast: forecasts.Forecast 
     outcome, clock, pictures = analysis.cohort.outcome, analysis.measurer.clock, analysis.pictures
     with drawing():
         pictures["forest"] = [figures.forest(table[1:], outcome.metric_name)] if len(table) > 1 else []
-        pictures["forecast"] = list(figures.of_forecast(forecast, clock.moments(forecast.outcome))) if forecast else []
+        pictures["forecast"] = list(figures.of_forecast(forecast)) if forecast else []
+        pictures["forecast"] += figures.of_score(outcome, analysis.cohort.score)
         pictures["survival"] = []
         if isinstance(outcome, Survival):
             from featcache_stats.comparison.survival_curves import groupings, kaplan_meier  # imports lifelines

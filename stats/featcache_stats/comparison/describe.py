@@ -9,10 +9,10 @@ import pandas as pd
 
 from featcache_stats.coding import sorted_levels
 from featcache_stats.comparison.cohort import Cohort
-from featcache_stats.comparison.horizons import Clock, still_followed
+from featcache_stats.comparison.horizons import Clock
 from featcache_stats.comparison.rows import Row
 from featcache_stats.models.terms import is_numeric
-from featcache_stats.outcomes import Numeric, Outcome, Survival
+from featcache_stats.outcomes import Outcome, Survival
 
 EVERY_ROW = "all"
 
@@ -30,15 +30,11 @@ def exclusions(cohort: Cohort, rows: Sequence[Row]) -> pd.DataFrame:
 def characteristics(cohort: Cohort, clock: Clock) -> pd.DataFrame:
     """The cohort table: medians with quartiles, and counts with percentages, for all patients and by outcome."""
     outcome = cohort.outcome
-    variables = dict(cohort.variables.items())
-    if isinstance(outcome, Survival):
-        unit = f", {clock.unit}" if clock.unit else ""
-        variables[f"time to the event or last contact{unit}"] = pd.Series(outcome.time, outcome.patients)
-    if isinstance(outcome, Numeric):
-        variables[outcome.name] = pd.Series(outcome.values, outcome.patients)
+    unit = f", {clock.unit}" if clock.unit else ""
+    own = {name + unit: pd.Series(values, outcome.patients) for name, values in outcome.quantities().items()}
     groups = {"All": np.ones(len(outcome), bool), **outcome.groups()}
     lines = [["patients", "", *(f"{members.sum():,}" for members in groups.values())]]
-    for name, values in [*variables.items(), *cohort.score.columns(outcome).items()]:
+    for name, values in [*cohort.variables.items(), *own.items(), *cohort.score.columns(outcome).items()]:
         lines += [[name, *each] for each in _summaries(values, [values[members] for members in groups.values()])]
     return pd.DataFrame(lines, columns=["variable", "level", *groups])
 
@@ -48,14 +44,15 @@ def median_follow_up(outcome: Outcome) -> float | None:
     if not isinstance(outcome, Survival):
         return None
     times = np.sort(outcome.time)
-    return next(iter(times[still_followed(outcome, times) <= 0.5]), None)
+    return next(iter(times[outcome.still_followed(times) <= 0.5]), None)
 
 
 def largest_site(cohort: Cohort) -> tuple[str, int] | None:
     """The site with the most events, and their number."""
-    if cohort.sites is None or not isinstance(cohort.outcome, Survival):
+    with_event = cohort.outcome.groups().get("Event")
+    if cohort.sites is None or with_event is None:
         return None
-    return Counter(cohort.sites[cohort.outcome.event]).most_common(1)[0]
+    return Counter(cohort.sites[with_event]).most_common(1)[0]
 
 
 def short(value: float) -> str:

@@ -1,6 +1,9 @@
 """The forest plot, and the curves that judge predictions: ROC, calibration, net benefit and scatter."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import astuple
+from functools import singledispatch
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,10 +11,10 @@ import pandas as pd
 from featcache_stats.arrays import Flags, Floats
 from featcache_stats.comparison.canvas import CHARACTER, COLOURS, GREY, Picture, clipped, finished, legend, panel
 from featcache_stats.comparison.forecasts import Forecast
-from featcache_stats.comparison.horizons import Moment
-from featcache_stats.comparison.measures import net_benefit
+from featcache_stats.comparison.judges import Judge, Moment
+from featcache_stats.comparison.orientation import Score
 from featcache_stats.metrics import auc
-from featcache_stats.outcomes import Classes, Numeric, Outcome, Survival
+from featcache_stats.outcomes import Numeric, Outcome
 
 MOST_POINTS = 2000
 GROUP_SIZE = 50  # patients in a point of a calibration curve, of which there are 3 to 10
@@ -30,23 +33,42 @@ def forest(table: pd.DataFrame, metric: str) -> Picture:
     return finished(axes, "forest", "The mean difference and the central 95% of the draws, for each covariate set.")
 
 
-def of_forecast(forecast: Forecast, moments: list[Moment]) -> Iterator[Picture]:
-    outcome, named, score = forecast.outcome, forecast.named(), forecast.row.cohort.score
-    if isinstance(outcome, Numeric):
-        yield _scatter(outcome, score.name, score.of(outcome))
-    elif isinstance(outcome, Classes) and outcome.score_classes:
-        values = score.of(outcome)
-        curves = {name: (outcome.values == index, values[:, index]) for index, name in enumerate(outcome.classes)}
-        yield _roc("ROC", curves, np.ones(len(outcome)), f"{score.name}, for each class against the rest.")
-    for index, moment in enumerate(moments):
-        ranked = {name: (moment.happened, each.scores) for name, each in named.items()}
-        if isinstance(outcome, Survival) and score.rule.directed:
-            ranked[f"{score.name}, as it stands"] = moment.happened, score.of(outcome)
-        if moment.happened.any() and moment.weights[~moment.happened].any():
-            yield _roc(f"ROC{moment.at}", ranked, moment.weights, "Higher is better; the diagonal is chance.")
+def of_forecast(forecast: Forecast) -> Iterator[Picture]:
+    judge, named, score = forecast.judge, forecast.named(), forecast.row.cohort.score
+    ranks = {name: each.scores for name, each in named.items()}
+    if score.rule.directed:
+        ranks[f"{score.name}, as it stands"] = score.of(judge.outcome)
+    for index, moment in enumerate(judge.moments):
+        if 0 < moment.happened.sum() < np.count_nonzero(moment.weights):
+            curves = {name: (moment.happened, each) for name, each in ranks.items()}
+            yield _roc(f"ROC{moment.at}", curves, moment.weights, "Higher is better; the diagonal is chance.")
             risks = {name: each.risks[:, index] for name, each in named.items()}
-            yield _calibration(outcome, moment, risks)
+            yield _calibration(judge, moment, risks)
             yield _decisions(moment, risks)
+
+
+@singledispatch
+def of_score(outcome: Outcome, score: Score) -> list[Picture]:
+    """Figures of the score itself, for the outcomes that have no event and so no curves above."""
+    values = score.of(outcome)
+    curves = {name: (outcome.values == index, values[:, index]) for index, name in enumerate(outcome.score_classes)}
+    return (
+        [_roc("ROC", curves, np.ones(len(outcome)), f"{score.name}, for each class against the rest.")]
+        if curves
+        else []
+    )
+
+
+@of_score.register
+def _scatter(outcome: Numeric, score: Score) -> list[Picture]:
+    axes, step = panel(outcome.name, width=3.1, height=3.1), -(-len(outcome) // MOST_POINTS)
+    axes.plot(score.of(outcome)[::step], outcome.values[::step], "o", markersize=3, alpha=0.6)
+    axes.set(xlabel=clipped(score.name), ylabel="Observed", xlim=axes.get_xlim(), ylim=axes.get_ylim())
+    axes.axline((outcome.values.mean(),) * 2, slope=1, linestyle=":", color=GREY)
+    shown = "" if step == 1 else f" One patient in {step} is drawn."
+    return [
+        finished(axes, "scatter", f"The observed value against the score; on the dotted line they are equal.{shown}")
+    ]
 
 
 def _roc(title: str, curves: Mapping[str, tuple[Flags, Floats]], weights: Floats, caption: str) -> Picture:
@@ -62,7 +84,7 @@ def _roc(title: str, curves: Mapping[str, tuple[Flags, Floats]], weights: Floats
     return finished(axes, title, f"{caption} The legend gives each AUC.")
 
 
-def _calibration(outcome: Outcome, moment: Moment, risks: Mapping[str, Floats]) -> Picture:
+def _calibration(judge: Judge[Any], moment: Moment, risks: Mapping[str, Floats]) -> Picture:
     axes, lines, top = panel(f"Calibration{moment.at}", width=3.1, height=3.1), [], 0.05
     axes.plot([0, 1], [0, 1], ":", color=GREY)
     for (name, risk), colour in zip(risks.items(), COLOURS, strict=False):
@@ -70,7 +92,7 @@ def _calibration(outcome: Outcome, moment: Moment, risks: Mapping[str, Floats]) 
         group = np.searchsorted(edges, risk)
         members = [group == each for each in np.unique(group)]
         predicted = [risk[each].mean() for each in members]
-        observed, low, high = np.transpose([_observed(outcome.take(each), moment.time) for each in members])
+        observed, low, high = np.transpose([astuple(judge.observed(each, moment)) for each in members])
         axes.vlines(predicted, low, high, color=colour, linewidth=0.8, alpha=0.6)
         lines.append((axes.plot(predicted, observed, "o-", color=colour, markersize=4)[0], clipped(name)))
         top = max(top, *predicted, *high)
@@ -82,27 +104,14 @@ def _calibration(outcome: Outcome, moment: Moment, risks: Mapping[str, Floats]) 
     )
 
 
-def _observed(group: Outcome, time: float) -> tuple[float, float, float]:
-    """The share with the event, and its 95% interval: by Kaplan-Meier, or Wilson's for a proportion."""
-    if isinstance(group, Survival):
-        from lifelines import KaplanMeierFitter
-
-        curve = KaplanMeierFitter().fit(group.time, group.event, timeline=[time])
-        low, high = curve.confidence_interval_cumulative_density_.iloc[-1].sort_values()
-        return curve.cumulative_density_.iloc[-1, 0], low, high
-    from statsmodels.stats.proportion import proportion_confint
-
-    return group.values.mean(), *proportion_confint(group.values.sum(), len(group), method="wilson")
-
-
 def _decisions(moment: Moment, risks: Mapping[str, Floats]) -> Picture:
     axes = panel(f"Decision curves{moment.at}", width=3.1, height=3.1)
-    share = np.average(moment.happened, weights=moment.weights)
+    share = moment.share
     thresholds = np.linspace(0.005, min(0.98, max(0.3, 3 * share)), 100)
     lines = [
-        (axes.plot(thresholds, net_benefit(moment, risk, thresholds))[0], clipped(name)) for name, risk in risks.items()
+        (axes.plot(thresholds, moment.net_benefit(risk, thresholds))[0], clipped(name)) for name, risk in risks.items()
     ]
-    everyone = net_benefit(moment, np.ones(len(moment.happened)), thresholds)
+    everyone = moment.net_benefit(np.ones(len(moment.happened)), thresholds)
     lines.append((axes.plot(thresholds, everyone, "--", color=GREY)[0], "act on everyone"))
     lines.append((axes.axhline(0, color="black", linewidth=0.8), "act on nobody"))
     axes.set(
@@ -115,12 +124,3 @@ def _decisions(moment: Moment, risks: Mapping[str, Floats]) -> Picture:
     return finished(
         axes, f"decision curves{moment.at}", "At your threshold, the highest curve leads to the best decisions."
     )
-
-
-def _scatter(outcome: Numeric, name: str, score: Floats) -> Picture:
-    axes, step = panel(outcome.name, width=3.1, height=3.1), -(-len(score) // MOST_POINTS)
-    axes.plot(score[::step], outcome.values[::step], "o", markersize=3, alpha=0.6)
-    axes.set(xlabel=clipped(name), ylabel="Observed", xlim=axes.get_xlim(), ylim=axes.get_ylim())
-    axes.axline((outcome.values.mean(),) * 2, slope=1, linestyle=":", color=GREY)
-    shown = "" if step == 1 else f" One patient in {step} is drawn."
-    return finished(axes, "scatter", f"The observed value against the score. On the dotted line they are equal.{shown}")

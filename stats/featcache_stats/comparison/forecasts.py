@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from featcache_stats.arrays import Floats
+from featcache_stats.comparison.judges import Judge
 from featcache_stats.comparison.measures import Measurer
 from featcache_stats.comparison.notes import Notes
 from featcache_stats.comparison.predictions import Model, Prediction, cross_validated
@@ -15,7 +16,6 @@ from featcache_stats.comparison.reference import Reference
 from featcache_stats.comparison.rows import Row
 from featcache_stats.models.added_value import wald, widening
 from featcache_stats.models.families import SMALLEST_PROBABILITY, family_of
-from featcache_stats.outcomes import Binary, Outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Forecast:
     """A row's predictions without and with the score, for patients whom the models had not seen."""
 
     row: Row
-    outcome: Outcome
+    judge: Judge[Any]
     predictions: tuple[Prediction, Prediction]
     widening: float
 
@@ -33,10 +33,9 @@ class Forecast:
         named = {f"{label} + {score.name}" if self.row.names else f"{score.name}, fitted": self.predictions[1]}
         if self.row.names:
             named[label] = self.predictions[0]
-        if isinstance(self.outcome, Binary) and score.is_probability:
-            risk = score.of(self.outcome)
-            log_odds = logit(np.clip(risk, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY))
-            named[f"{score.name}, as it stands"] = Prediction(log_odds, risk[:, None])
+        if (risks := self.judge.as_it_stands(score).risks).size:
+            log_odds = logit(np.clip(risks[:, 0], SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY))
+            named[f"{score.name}, as it stands"] = Prediction(log_odds, risks)
         return named
 
 
@@ -44,11 +43,12 @@ def forecast_within(row: Row, measurer: Measurer) -> Forecast:
     predictions = cross_validated(
         row.outcome, row.terms, row.variables, row.score, measurer.clock.times, seed=measurer.seed
     )
-    return Forecast(row, row.outcome, predictions, widening(external=False))
+    return Forecast(row, measurer.judge(row.outcome), predictions, widening(external=False))
 
 
-def forecast_from(reference: Reference, row: Row, horizons: Floats, notes: Notes) -> Forecast | None:
-    """Apply the reference's models unchanged. `horizons` are in the reference's unit of time."""
+def forecast_from(reference: Reference, row: Row, measurer: Measurer, notes: Notes) -> Forecast | None:
+    """Apply the reference's models unchanged."""
+    horizons = measurer.clock.times_in(reference.time_unit, notes)
     models = reference.models_of(row.variables)
     if models is None:
         notes.add(f"The reference has no model of {row.label}, so none is validated for that row.")
@@ -71,7 +71,8 @@ def forecast_from(reference: Reference, row: Row, horizons: Floats, notes: Notes
         notes.add(f"Too few patients are left to validate the reference's models of {row.label}.")
         return None
     without, with_score = (each.predict(outcome, row.variables[known], row.score[known], horizons) for each in models)
-    return Forecast(row, outcome, (without, with_score), widening(external=row.cohort.score.rule.external))
+    factor = widening(external=row.cohort.score.rule.external)
+    return Forecast(row, measurer.judge(outcome), (without, with_score), factor)
 
 
 def final_models(row: Row) -> tuple[Model, Model]:
@@ -82,26 +83,24 @@ def final_models(row: Row) -> tuple[Model, Model]:
 def of_forecasts(forecasts: Sequence[Forecast], measurer: Measurer) -> pd.DataFrame:
     lines = []
     for each in forecasts:
-        table = measurer.paired(each.outcome, each.predictions, each.widening)
+        table = measurer.paired(each.judge.outcome, each.predictions, each.widening)
         if not each.row.names:  # a model without covariates ranks nobody
             table.loc[:, table.columns.str.match("without|difference")] = np.nan
-        lines += [{"covariates": each.row.label, "n": len(each.outcome)} | line for line in table.to_dict("records")]
+        lines += [
+            {"covariates": each.row.label, "n": len(each.judge.outcome)} | line for line in table.to_dict("records")
+        ]
     return pd.DataFrame(lines)
 
 
-def calibration(forecast: Forecast, measurer: Measurer) -> pd.DataFrame:
+def calibration(forecast: Forecast) -> pd.DataFrame:
     """Mean predicted and observed risk at each moment, and the slope of the outcome on the linear predictor."""
-    family, lines = family_of(forecast.outcome), []
+    family, lines = family_of(forecast.judge.outcome), []
     for name, prediction in forecast.named().items():
-        fit = family.fit(family.problem(np.empty((len(forecast.outcome), 0)), prediction.scores))
-        slopes = wald(fit.coefficients[-1], forecast.widening * fit.errors[-1]).columns("slope")
+        fit = family.fit(family.problem(np.empty((len(prediction.scores), 0)), prediction.scores))
+        slope = wald(fit.coefficients[-1], forecast.widening * fit.errors[-1]).columns("slope")
         risks = [
-            {
-                "horizon": moment.label,
-                "predicted": risk.mean(),
-                "observed": np.average(moment.happened, weights=moment.weights),
-            }
-            for moment, risk in zip(measurer.clock.moments(forecast.outcome), prediction.risks.T, strict=True)
+            {"horizon": moment.label, "predicted": risk.mean(), "observed": moment.share}
+            for moment, risk in zip(forecast.judge.moments, prediction.risks.T, strict=True)
         ]
-        lines += [{"model": name} | each | slopes for each in risks or [{}]]
+        lines += [{"model": name} | each | slope for each in risks or [{}]]
     return pd.DataFrame(lines)

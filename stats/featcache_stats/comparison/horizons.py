@@ -1,4 +1,4 @@
-"""The moments at which predictions of an event are judged, and who counts at each."""
+"""The unit of time, and the horizons at which predictions of survival are judged."""
 
 import re
 from collections.abc import Sequence
@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from featcache_stats.api import CompareOptions, TimeUnit
-from featcache_stats.arrays import Flags, Floats
+from featcache_stats.arrays import Floats
 from featcache_stats.comparison.notes import Notes
 from featcache_stats.errors import UsageError
-from featcache_stats.outcomes import Binary, Outcome, Survival
+from featcache_stats.outcomes import Outcome, Survival
 
 DAYS: dict[TimeUnit, float] = {"days": 1, "weeks": 7, "months": 365.25 / 12, "years": 365.25}
 USUAL_YEARS = (1, 3, 5)
@@ -23,20 +23,6 @@ _UNIT_NAMES: dict[TimeUnit, str] = {
     "months": r"(?<![a-z])months?(?![a-z])",
     "years": r"(?<![a-z])(years?|yrs?)(?![a-z])",
 }
-
-
-@dataclass(frozen=True, eq=False)
-class Moment:
-    """Who has had the event by `time`. `weights` are 0 for those lost before it, and make up for them in the others."""
-
-    label: str
-    time: float
-    happened: Flags
-    weights: Floats
-
-    @property
-    def at(self) -> str:
-        return f" at {self.label}" if self.label else ""
 
 
 @dataclass(frozen=True)
@@ -57,29 +43,6 @@ class Clock:
         if self.horizons:
             notes.add("Times are taken to be in the reference's unit; give both comparisons --time-unit to be sure.")
         return self.times
-
-    def moments(self, outcome: Outcome) -> list[Moment]:
-        if isinstance(outcome, Binary):
-            return [Moment("", 0, outcome.values == 1, np.ones(len(outcome)))]
-        if not isinstance(outcome, Survival):
-            return []
-        moments = []
-        for label, time in self.horizons.items():
-            happened = outcome.event & (outcome.time <= time)
-            known = happened | (outcome.time > time)
-            followed = np.where(
-                happened, still_followed(outcome, outcome.time, before=True), still_followed(outcome, np.array(time))
-            )
-            moments.append(Moment(label, time, happened, known / np.where(known, followed, 1)))
-        return moments
-
-
-def still_followed(outcome: Survival, times: Floats, *, before: bool = False) -> Floats:
-    """The Kaplan-Meier chance of being uncensored at `times`, or just `before`. Events precede censoring in a tie."""
-    lost_at, lost = np.unique(outcome.time[~outcome.event], return_counts=True)
-    later = len(outcome) - np.searchsorted(np.sort(outcome.time), lost_at, side="right")
-    curve = np.r_[1, np.cumprod(later / (later + lost))]
-    return curve[np.searchsorted(lost_at, times, side="left" if before else "right")]
 
 
 def read_clock(options: CompareOptions, outcome: Outcome) -> Clock:

@@ -1,27 +1,25 @@
 """How good the score is as it stands: alone, and against the other scores."""
 
 from dataclasses import replace
+from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
-from featcache_stats.arrays import Ints
 from featcache_stats.comparison.cohort import Cohort
+from featcache_stats.comparison.judges import Judge
 from featcache_stats.comparison.measures import Measurer
 from featcache_stats.comparison.orientation import REVERSED, Score
-from featcache_stats.comparison.predictions import Prediction
 from featcache_stats.comparison.reference import Reference
 from featcache_stats.errors import UsageError
-from featcache_stats.models.added_value import wald, widening
-from featcache_stats.outcomes import Binary, Classes, Outcome, Survival
-from featcache_stats.ranking import delong, rank_scores
+from featcache_stats.models.added_value import widening
+from featcache_stats.ranking import rank_scores
 
 
-def threshold_of(cohort: Cohort, typed: float | None, reference: Reference | None) -> tuple[float, str] | None:
+def threshold_of(
+    judge: Judge[Any], score: Score, typed: float | None, reference: Reference | None
+) -> tuple[float, str] | None:
     """The score from which a patient is called positive, and where it comes from: never from the tested outcomes."""
-    score = cohort.score
-    if not (isinstance(cohort.outcome, Binary) and score.rule.directed):
+    if not (judge.takes_threshold and score.rule.directed):
         if typed is not None:
             raise UsageError("--threshold goes with a binary outcome and a score of that outcome")
         return None
@@ -38,14 +36,8 @@ def of_score(cohort: Cohort, threshold: float | None, measurer: Measurer) -> pd.
     outcome, score = cohort.outcome, cohort.score
     if not score.rule.directed:
         return pd.DataFrame()
-    values = score.of(outcome)
-    risks = values[:, None] if isinstance(outcome, Binary) and score.is_probability else np.empty((len(outcome), 0))
-    called: Ints | None = None
-    if threshold is not None:
-        called = (values >= threshold).astype(np.int64)
-    elif isinstance(outcome, Classes) and outcome.score_classes:
-        called = outcome.call(values, np.ones(1) if score.shares is None else score.shares)
-    return measurer.alone(outcome, Prediction(values, risks), called, widening(external=score.rule.external))
+    prediction = measurer.judge(outcome).as_it_stands(score, threshold)
+    return measurer.alone(outcome, prediction, widening(external=score.rule.external))
 
 
 def between_scores(cohort: Cohort, measurer: Measurer) -> pd.DataFrame:
@@ -53,7 +45,8 @@ def between_scores(cohort: Cohort, measurer: Measurer) -> pd.DataFrame:
     lines = []
     for other in cohort.scores[:-1]:
         outcome = cohort.outcome.among(other.values.index)
-        pair = [_facing(each, outcome) for each in (cohort.score, other)]
+        judge = measurer.judge(outcome)
+        pair = [_facing(each, judge) for each in (cohort.score, other)]
         if min(outcome.counts().values()) < 2 or pair[0] is None or pair[1] is None:
             continue
         first, second = pair[0].of(outcome), pair[1].of(outcome)
@@ -69,20 +62,15 @@ def between_scores(cohort: Cohort, measurer: Measurer) -> pd.DataFrame:
         line = {"first": pair[0].name, "second": pair[1].name, "n": len(outcome)}
         line |= {f"{each}_value": ranked.value[each] for each in ("first", "second")}
         line |= ranked.filter(like="difference").loc["first"].to_dict()
-        if isinstance(outcome, Binary):
-            difference, error = delong(outcome.values == 1, first, second)
-            error *= widening(external=external)
-            line |= wald(difference, error).columns("delong")
-            line["delong_p"] = 2 * ndtr(-abs(difference) / error) if error else float(difference == 0)
-        lines.append(line)
+        lines.append(line | judge.paired_test(first, second, widening(external=external)))
     return pd.DataFrame(lines)
 
 
-def _facing(score: Score, outcome: Outcome) -> Score | None:
+def _facing(score: Score, judge: Judge[Any]) -> Score | None:
     """A score of another outcome, turned to rise with this one; None where a rank is not enough."""
     if score.rule.directed:
         return score
-    if not isinstance(outcome, Survival | Binary):
+    if not judge.by_rank:
         return None
-    backwards = outcome.metric(score.of(outcome)) < 0.5
+    backwards = judge.outcome.metric(score.of(judge.outcome)) < 0.5
     return replace(score, name=score.name + REVERSED, values=-score.values) if backwards else score

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featcache_stats.arrays import Floats
+from featcache_stats.arrays import Floats, Ints
 from featcache_stats.models.families import Family, family_of
 from featcache_stats.models.terms import Term, matrix
 from featcache_stats.outcomes import Outcome
@@ -19,6 +19,7 @@ FOLDS = 10
 class Prediction:
     scores: Floats
     risks: Floats  # (n, moments): the probability of the event; no columns where there is none
+    called: Ints | None = None  # the class that each patient is given
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,10 @@ class Reference:
             seen |= scores.cross_validated
         new = outcome.only(outcome.patients.difference(list(seen)), "in the development cohort")
         if not len(new):
-            raise DataError("--reference: all these patients are in the development cohort, so none is external")
+            raise DataError(
+                "--reference: all these patients are in the development cohort, so none is external; "
+                "if they are other people with the same ids, score them with predict --shared-ids different"
+            )
         return new
 
     def models_of(self, variables: pd.DataFrame) -> tuple[Model, Model] | None:

@@ -200,7 +200,9 @@ def test_two_scores_are_compared_on_the_patients_who_have_both(compare):
     gain = metrics.roc_auc_score(both.mutated, both.probability) - metrics.roc_auc_score(both.mutated, both.noise)
     assert (pair.n, pair.difference, pair.delong) == pytest.approx((190, gain, gain))
     assert (pair.difference_low, pair.difference_high) == pytest.approx((pair.delong_low, pair.delong_high), abs=0.05)
-    assert found.score.value.iloc[-1] == pytest.approx(((table.probability >= 0.7) == table.mutated).mean())
+    assert found.score.set_index("measure").value["accuracy"] == pytest.approx(
+        ((table.probability >= 0.7) == table.mutated).mean()
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,9 @@ import pytest
 from lifelines import KaplanMeierFitter
 from lifelines.statistics import multivariate_logrank_test
 
-from featcache_stats.comparison.horizons import Clock, Moment
-from featcache_stats.comparison.measures import Measurer, net_benefit
+from featcache_stats.comparison.horizons import Clock
+from featcache_stats.comparison.judges import Moment, SurvivalJudge
+from featcache_stats.comparison.measures import Measurer
 from featcache_stats.comparison.predictions import Prediction, cross_validated
 from featcache_stats.errors import UsageError
 from featcache_stats.models.terms import Term
@@ -21,7 +22,7 @@ def test_measures_at_a_horizon_equal_their_definitions():
     pairs = weight[:, None] ** 2 * (time[case, None] < time)
 
     measurer = Measurer(Clock("days", {"700 days": horizon}), 50, 0)
-    found = measurer.alone(outcome_of(table, **SURVIVAL), Prediction(score, risk[:, None]), None, 1)
+    found = measurer.alone(outcome_of(table, **SURVIVAL), Prediction(score, risk[:, None]), 1)
     assert found.set_index("measure").value[1:].to_dict() == pytest.approx(
         {
             "Uno's C-index up to 700 days": (pairs * right).sum() / pairs.sum(),
@@ -34,14 +35,14 @@ def test_measures_at_a_horizon_equal_their_definitions():
 
 def test_weights_recover_the_kaplan_meier_risk_with_ties():
     table = cohort()
-    (moment,) = Clock("days", {"": 600}).moments(outcome_of(table, **SURVIVAL))
+    (moment,) = SurvivalJudge(outcome_of(table, **SURVIVAL), Clock("days", {"": 600})).moments
     expected = 1 - KaplanMeierFitter().fit(table.days, table.dead).predict(600)
-    assert np.average(moment.happened, weights=moment.weights) == pytest.approx(expected)
+    assert moment.share == pytest.approx(expected)
 
 
 def test_net_benefit():
     moment = Moment("", 0, np.array([True, True, False, False, False]), np.ones(5))
-    benefit = net_benefit(moment, np.array([0.9, 0.3, 0.6, 0.25, 0.1]), np.array([0.2, 0.5]))
+    benefit = moment.net_benefit(np.array([0.9, 0.3, 0.6, 0.25, 0.1]), np.array([0.2, 0.5]))
     assert benefit == pytest.approx([2 / 5 - 2 / 5 / 4, 1 / 5 - 1 / 5])
 
 

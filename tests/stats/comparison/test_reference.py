@@ -38,7 +38,9 @@ def test_a_logistic_model_and_its_threshold_are_applied_unchanged(compare):
     model = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10).fit(home[columns], home.mutated)
     brier = found.validation.query("covariates == 'age' and measure == 'Brier score'")["with"].item()
     assert brier == pytest.approx(brier_score_loss(away.mutated, model.predict_proba(away[columns])[:, 1]))
-    assert found.score.value.iloc[-1] == pytest.approx(((away.probability >= 0.3) == away.mutated).mean())
+    assert found.score.set_index("measure").value["accuracy"] == pytest.approx(
+        ((away.probability >= 0.3) == away.mutated).mean()
+    )
 
 
 @pytest.mark.parametrize("kind", OUTCOMES)

@@ -14,6 +14,7 @@ def hospitals(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", OUTCOMES)
 def test_a_run_and_its_predictions_for_another_hospital_need_no_explaining(cli, compare, hospitals, tmp_path, kind):
     run, predicted = tmp_path / "run", tmp_path / "predicted.csv"
