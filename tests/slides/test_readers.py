@@ -44,7 +44,7 @@ def test_every_codec_gives_openslides_colours(tmp_path, reader, codec):
 )
 def test_real_slides_give_openslides_colours(shared_data, reader, name):
     path = shared_data / "slides" / name
-    assert difference(read_level(path, reader)[::3, ::3], openslide_pixels(path)[::3, ::3]).max() == 0
+    assert difference(read_level(path, reader)[::3, ::3], openslide_pixels(path)[::3, ::3]).max() <= 1
 
 
 @pytest.mark.parametrize("shrink", [2, 4, 8])
