@@ -147,6 +147,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--minutes", type=float, default=0, help="CPU-minutes to spend on more cohorts")
     extend(parser.parse_args().minutes)
+    if not RESULTS.exists():
+        parser.error("no cohorts are saved yet; give --minutes")
     results = pd.read_csv(RESULTS)
     results["features carry"] = pd.Categorical(results.scenario.map(DESCRIPTIONS), DESCRIPTIONS.values())
     print("Percent of synthetic cohorts in which the score is said to add to age, ± the Monte Carlo standard error.")
@@ -154,7 +156,12 @@ def main():
     show(results, ["features carry", "patients"])
     null = results[results.scenario.isin(["noise", "age"])]
     print("\nFeatures that carry nothing or age only:")
+    show(null.assign(heads="all"), ["heads"])
     show(null, ["head", "outcome"])
+    found = claims(results[results.scenario.isin(["weak", "strong"])]).mean()
+    print("\nReal signals found, as a share of those that the plain test finds with a positive sign:")
+    for name in ("verdict, even if qualified", "verdict, unqualified"):
+        print(f"- {name}: {found[name] / found['plain, positive sign']:.2f}")
 
 
 if __name__ == "__main__":
