@@ -78,6 +78,11 @@ def extract(scratch: Path, *words: Any, cache: Path | None = None, cores: int | 
     return Run(cache, result["patches"], seconds, cpu_seconds, memory)
 
 
+def least_run(scratch: Path, *words: Any) -> Run:
+    """The same command on a slide of a few patches, which is nearly all start-up."""
+    return extract(scratch, small_slides(1), *words, "--mpp", 2)
+
+
 def compared(work: str, ours: float, theirs: float, unit: str, target: str) -> Row:
     return work, f"{ours:,.0f} {unit}", f"{theirs:,.0f}", f"{ours / theirs:.2f}", target
 
@@ -85,6 +90,7 @@ def compared(work: str, ours: float, theirs: float, unit: str, target: str) -> R
 def reading(scratch: Path) -> Iterator[Row]:
     """Slides of a kind are one command, as a cohort is. The baseline is weighted by each slide's patches."""
     kinds = {"40× JPEG": JPEG_SLIDES[:2], "20× JPEG": JPEG_SLIDES[2:], "40× JPEG 2000": ("40x-jpeg2000-256",)}
+    start_up = least_run(scratch, *COLORS)
     for mpp, (kind, names) in itertools.product((0.5, 1.0), kinds.items()):
         paths = [slide(name) for name in names]
         run = extract(scratch, *paths, *COLORS, "--mpp", mpp)
@@ -94,7 +100,6 @@ def reading(scratch: Path) -> Iterator[Row]:
         yield compared(
             work, run.patches / run.cpu_seconds, run.patches / plain, "/CPU-s", "" if "2000" in kind else target
         )
-        start_up = extract(scratch, small_slides(1), *COLORS)
         steady = (run.patches - start_up.patches) / (run.cpu_seconds - start_up.cpu_seconds)
         yield compared("The same without start-up", steady, run.patches / plain, "/CPU-s", "")
 
@@ -125,8 +130,8 @@ def ready_rate(encoder_name: str, device: str, seconds: float = 5) -> float:
 
 
 def steady_rate(scratch: Path, run: Run, *words: Any) -> float:
-    """A run's rate without start-up, which is the time of the same command on a slide of a few patches."""
-    least = extract(scratch, small_slides(1), *words, "--mpp", 2)
+    """A run's rate without start-up."""
+    least = least_run(scratch, *words)
     return (run.patches - least.patches) / (run.seconds - least.seconds)
 
 
