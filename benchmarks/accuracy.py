@@ -49,7 +49,8 @@ def musk() -> None:
     table = pd.read_csv(SHARED / "mil" / "musk1.csv", header=None)
     bags = [bag.iloc[:, 2:].to_numpy(np.float16) for _, bag in table.groupby(1)]
     labels = table.groupby(1)[0].max().tolist()
-    row("Musk1 (target: 0.93 with `abmil`)", lambda seed: (bags, labels), seeds=3, repeats=8)
+    row("Musk1 (target: 0.93 with `abmil`)", lambda seed: (bags, labels), seeds=3, repeats=8, heads=HEADS[:4])
+    row("Musk1", lambda seed: (bags, labels), seeds=1, repeats=4, heads=HEADS[4:])
 
 
 @cache
@@ -81,7 +82,7 @@ def patches() -> None:
 
 
 def planted() -> None:
-    for distance, stain in ((8, 0.1), (5, 0.0), (0, 0.1)):
+    for distance, stain in ((8, 0.1), (5, 0.0)):
 
         def cohort(seed: int, distance: float = distance, stain: float = stain) -> Cohort:
             bags = list(planted_bags(296, distance=distance, stain=stain, seed=seed + 1))

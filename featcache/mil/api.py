@@ -85,7 +85,27 @@ class RunSummary:
 
 @dataclass(frozen=True)
 class FitResult:
-    runs: tuple[RunSummary, ...]  # one, or one for each label
+    """One run, or one for each label. The properties are those of the only run."""
+
+    runs: tuple[RunSummary, ...]
+
+    @property
+    def _only(self) -> RunSummary:
+        if len(self.runs) > 1:
+            raise UsageError("this fit has a run for each label; choose one of its .runs")
+        return self.runs[0]
+
+    @property
+    def folder(self) -> Path:
+        return self._only.folder
+
+    @property
+    def metrics(self) -> dict[str, float | None]:
+        return self._only.metrics
+
+    @property
+    def predictions(self) -> "DataFrame":
+        return self._only.predictions
 
 
 def _scores(path: Path) -> "DataFrame":
@@ -127,7 +147,7 @@ class ApplyOptions(MachineOptions, CacheOptions, _RunArgument):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictOptions(SlideOptions, TableOptions, ApplyOptions):
+class PredictOptions(SlideOptions, ApplyOptions):
     out: Location = option("The table to write.", metavar="FILE.csv", path=True)
 
     def __post_init__(self) -> None:

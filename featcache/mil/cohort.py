@@ -11,11 +11,13 @@ from featcache.cache.slide import SlideRecord
 from featcache.cache.store import FeatureSet
 from featcache.mil.options import SelectionOptions, SlideOptions
 from featcache.mil.selection import Slide, select
-from featcache_stats.cells import patient_id
+from featcache_stats.cells import patient_id, tcga_patient
 from featcache_stats.errors import DamagedSlideError, DataError, examples, suggestion
 from featcache_stats.patients import Exclusions, PatientTable
 
 KINDS = ("diagnostic", "frozen", "normal")
+NO_PATIENT = "no patient in the table"
+NO_PATCH = "no patch left by the selection"
 _TCGA_SLIDE = re.compile(r"TCGA-\w\w-\w{4}-(?P<sample>\d\d)[A-Z]?(-\d\d-(?P<section>[A-Z]{2}))?", re.IGNORECASE)
 
 
@@ -80,13 +82,17 @@ def _unwanted(slide_ids: Collection[str], options: SlideOptions) -> dict[str, st
     return reasons | dict.fromkeys(_named(options.exclude_slides, slide_ids, "--exclude-slides"), "excluded by name")
 
 
-def _listed(table: PatientTable | None, slide_ids: Collection[str]) -> dict[str, str]:
-    """Read the table's column of slides, which may hold file names. One that names no cached slide is of no use."""
+def _listed(table: PatientTable | None, slide_ids: Collection[str], options: SlideOptions) -> dict[str, str]:
+    """Read the table's column of slides, which may hold file names, or TCGA's names without their UUID."""
+    known = {each.partition(".")[0]: each for each in slide_ids if tcga_patient(each)} | {
+        each: each for each in slide_ids
+    }
     listed = {}
     for name, patient in ({} if table is None else table.slides()).items():
         file = PureWindowsPath(name)
-        listed[next((each for each in (name, file.name, file.stem) if each in slide_ids), name)] = patient
-    return {} if listed.keys().isdisjoint(slide_ids) else listed
+        listed[next((known[each] for each in (name, file.name, file.stem) if each in known), name)] = patient
+    # A column that names no cached slide holds some other kind of id, unless --where dropped the rows that did.
+    return listed if options.where or not listed.keys().isdisjoint(slide_ids) else {}
 
 
 def owner(record: SlideRecord) -> str:
@@ -97,7 +103,7 @@ def owner(record: SlideRecord) -> str:
 def _by_patient(
     records: Mapping[str, SlideRecord], table: PatientTable | None, options: SlideOptions, cohort: Cohort
 ) -> dict[str, list[SlideRecord]]:
-    listed, unwanted = _listed(table, records), _unwanted(records, options)
+    listed, unwanted = _listed(table, records, options), _unwanted(records, options)
     with_list = set(listed.values())
     picked = None if table is None else set(table.patients)
     not_picked = set() if table is None else {each for patients in table.excluded.values() for each in patients}
@@ -111,9 +117,9 @@ def _by_patient(
             )
         cohort.fingerprints.setdefault(patient, []).append(record.fingerprint)
         if picked is not None and patient not in picked:
-            reason = "patient not picked by --where" if patient in not_picked else "no patient in the table"
+            reason = "patient not picked by --where" if patient in not_picked else NO_PATIENT
         elif patient in with_list and slide_id not in listed:
-            reason = "not among the patient's slides in the table"
+            reason = "not in the patient's rows of the column slide_id"
         elif slide_id in unwanted:
             reason = unwanted[slide_id]
         elif not record.damage and any(each.fingerprint == record.fingerprint for each in slides.get(patient, [])):
@@ -142,11 +148,11 @@ def gather(
                 raise DamagedSlideError(record.slide_id, feature_set.name, record.damage)
         selected = [select(feature_set, record, rules, removed) for record in slides.get(patient, [])]
         if emptied := [slide.id for slide in selected if not len(slide.rows)]:
-            cohort.excluded_slides.setdefault("no patch left by the selection", []).extend(emptied)
+            cohort.excluded_slides.setdefault(NO_PATCH, []).extend(emptied)
         if len(emptied) < len(selected):
             cohort.patients[patient] = Patient(patient, tuple(slide for slide in selected if len(slide.rows)))
         else:
-            reason = "no patch left by the selection" if selected else "no slide"
+            reason = NO_PATCH if selected else "no slide"
             cohort.excluded_patients.setdefault(reason, []).append(patient)
     if not cohort.patients:
         counts = ", ".join(f"{rule} removed {count:,}" for rule, count in cohort.removed_from(slides).items())
@@ -155,9 +161,9 @@ def gather(
 
 
 def _no_match(set_name: str, table: PatientTable | None, left_out: Exclusions) -> str:
-    if table is not None and list(left_out) == ["no patient in the table"]:
+    if table is not None and list(left_out) == [NO_PATIENT]:
         return (
-            f'no slide of set "{set_name}" ({examples(*left_out.values(), 3)}) belongs to a patient of the table '
+            f'no slide of set "{set_name}" ({examples(left_out[NO_PATIENT], 3)}) belongs to a patient of the table '
             f"({examples(table.patients, 3)}); add a slide_id column to the table, or extract from a manifest with a "
             "patient_id column"
         )

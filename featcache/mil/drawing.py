@@ -90,7 +90,7 @@ def draw_map(
         axes.set_axis_off()
         if layer is not None:
             colours = layer.colours.to_rgba(layer.values, alpha=1 if thumbnail is None else OPACITY)
-            axes.add_collection(PolyCollection(outlines, facecolors=colours, linewidths=0, antialiased=False))
+            axes.add_collection(PolyCollection(list(outlines), facecolors=colours, linewidths=0, antialiased=False))
             bar = figure.colorbar(
                 layer.colours, ax=axes, location="bottom", shrink=0.8, pad=0.02, extend=layer.overflow
             )

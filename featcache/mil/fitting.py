@@ -81,29 +81,25 @@ def scores_of(head: Head, objective: type[Objective] | Objective, outputs: Tenso
     return objective.scores(outputs.cpu().double() * head.scale.cpu() + head.shift.cpu()).numpy()
 
 
-def _rescale_and_score(
-    task: Task, head: Head, bags: Bags, schedule: Schedule, patients: Indices, validation: Indices, test: Indices
-) -> tuple[Floats, Floats]:
-    """Put the trained models on the common scale, and score their validation and test patients on whole bags."""
-    outputs = whole_bag_outputs(head, bags, validation)
-    drift = torch.zeros_like(head.shift)
+def _rescale(
+    head: Head, objective: Objective, bags: Bags, schedule: Schedule, patients: Indices, validation: Indices
+) -> Floats:
+    """Put the trained models on the common scale, and return the validation patients' scores on it."""
+    outputs, drift = whole_bag_outputs(head, bags, validation), torch.zeros_like(head.shift)
     if head.drifts:
         sampled = outputs_for(head, bags, in_turn(bags, validation, schedule.patches))
         drift = (outputs - sampled).mean(1, keepdim=True)
-    shift, head.scale = task.objective.rescaling(
-        torch.tensor(patients, device=bags.device), outputs - drift, balanced=schedule.balanced
-    )
+    trained_on = torch.tensor(patients, device=bags.device)
+    shift, head.scale = objective.rescaling(trained_on, outputs - drift, balanced=schedule.balanced)
     head.shift = shift - drift * head.scale
-    return scores_of(head, task.objective, outputs), scores_of(
-        head, task.objective, whole_bag_outputs(head, bags, test)
-    )
+    return scores_of(head, objective, outputs)
 
 
 def fit_group(
     task: Task, bags: Bags, splits: Mapping[int, Split], on_step: Callable[[], None] = lambda: None
 ) -> list[Model]:
     """Train and score one of the `groups`."""
-    encoder_weights = bags.weights
+    encoder_weights = bags.weights  # of these bags, and not of their means
     if task.needs_only_means and bags.encoder is None:
         bags = averaged(bags)
     patients, validation, test = (
@@ -126,7 +122,8 @@ def fit_group(
         ]
         if not better:
             continue
-        validation_scores, test_scores = _rescale_and_score(task, head, bags, schedule, patients, validation, test)
+        validation_scores = _rescale(head, task.objective, bags, schedule, patients, validation)
+        test_scores = scores_of(head, task.objective, whole_bag_outputs(head, bags, test))
         for row, number in better:
             best[number] = Model(
                 number,

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -40,12 +41,18 @@ def _vectors(feature_set: FeatureSet, slides: Sequence[Slide], views: int) -> It
                 bar.update()
 
 
+def _width(feature_set: FeatureSet, patients: Sequence[Patient]) -> int:
+    return feature_set.record(patients[0].slides[0].id).dimension
+
+
 def _means(feature_set: FeatureSet, patients: Sequence[Patient], device: torch.device) -> Bags:
     slides = _vectors(feature_set, [slide for patient in patients for slide in patient.slides], 1)
-    sums = torch.stack([torch.from_numpy(vectors).sum(0, dtype=torch.float32) for vectors in slides])
-    parts = sums.split([len(patient.slides) for patient in patients])
-    means = [part.sum(0) / patient.patches for part, patient in zip(parts, patients, strict=True)]
-    return MemoryBags(torch.stack(means), [1] * len(patients), device)
+    # One array for all: small results kept between large temporaries would stop the heap from being reused.
+    means = torch.zeros(len(patients), _width(feature_set, patients))
+    for mean, patient in zip(means, patients, strict=True):
+        for vectors in islice(slides, len(patient.slides)):
+            mean += torch.from_numpy(vectors).sum(0, dtype=torch.float32) / patient.patches
+    return MemoryBags(means, [1] * len(patients), device)
 
 
 @contextmanager
@@ -65,7 +72,7 @@ def cached_bags(
         return
     sizes, slides = [patient.patches for patient in patients], [slide for each in patients for slide in each.slides]
     views += 1
-    shape = (sum(sizes) * views, feature_set.record(slides[0].id).dimension)
+    shape = (sum(sizes) * views, _width(feature_set, patients))
     gigabytes = 2 * shape[0] * shape[1] / 1e9
     if gigabytes <= memory:
         values, filled = np.empty(shape, np.float16), 0

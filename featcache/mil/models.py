@@ -31,7 +31,7 @@ def write_model(path: Path, model: Model, fit: str) -> None:
 
 def read_model(path: Path, fit: str, *, with_encoder: bool = False) -> Model:
     """Read a model, refusing one that another fit wrote."""
-    advice = "copy the whole run again, or fit it again with --overwrite"
+    advice = "copy the run again, or delete that file and give the same fit-mil command to train that split again"
     try:
         with safe_open(path, "pt") as file:
 

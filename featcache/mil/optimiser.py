@@ -1,7 +1,7 @@
 """One step of Adam, with the schedule's penalties, annealing and Lookahead."""
 
 import math
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +22,7 @@ class Optimiser:
         biases = [value for name, value in head.named_parameters() if name.endswith("bias")]
         tuned = [] if encoder is None else [value for value in encoder.parameters() if value.requires_grad]
         self._rates = [schedule.learning_rate, schedule.learning_rate, schedule.encoder_rate]
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": self._weights, "weight_decay": schedule.l2},
             {"params": biases},
             {"params": tuned},

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from featcache.mil.schedule import Schedule
+from featcache_stats.api import TableOptions
 from featcache_stats.options import Options, option
 
 
 @dataclass(frozen=True, kw_only=True)
-class SlideOptions(Options):
+class SlideOptions(TableOptions):
     include_slides: Sequence[str] = option(
         "Add TCGA's frozen or normal slides, or all; or take only the slides whose ids match a pattern such as '*-HE'.",
         (),
@@ -57,12 +59,21 @@ class SelectionOptions(Options):
 class ScheduleOptions(Options):
     """Each is None where the preset or the head is to decide."""
 
-    epochs: int | None = option("The most epochs that a split trains for.", None, metavar="N", ge=1)
-    patience: int | None = option("Stop after this many epochs without a better validation.", None, metavar="N", ge=1)
-    batch_size: int | None = option("Patients in a step.", None, metavar="N", ge=1)
-    patches: int | None = option("Patches of each patient in a step; 0 is all.", None, metavar="N", ge=0)
+    epochs: int | None = option(f"The most epochs of a split; usually {Schedule.epochs}.", None, metavar="N", ge=1)
+    patience: int | None = option(
+        f"Stop after this many epochs without a better validation; usually {Schedule.patience}.",
+        None,
+        metavar="N",
+        ge=1,
+    )
+    batch_size: int | None = option(f"Patients in a step; usually {Schedule.batch_size}.", None, metavar="N", ge=1)
+    patches: int | None = option(
+        f"Patches of each patient in a step; usually {Schedule.patches}, and 0 is all.", None, metavar="N", ge=0
+    )
     hidden: int | None = option("Hidden units; a multiple of 4.", None, metavar="N", ge=4, le=4096, multiple_of=4)
-    learning_rate: float | None = option("The head's learning rate.", None, metavar="RATE", gt=0)
+    learning_rate: float | None = option(
+        f"The head's learning rate; usually {Schedule.learning_rate}.", None, metavar="RATE", gt=0
+    )
     l1: float | None = option("An L1 penalty on the head's weights.", None, metavar="X", ge=0)
     l2: float | None = option("An L2 penalty on the head's weights.", None, metavar="X", ge=0)
     dropout: float | None = option("Dropout before the head's last layer.", None, metavar="P", ge=0, lt=1)

@@ -21,7 +21,7 @@ def gathered(cache, slides, table=None, where=(), **options):
     for place, (slide_id, patient) in enumerate(slides.items()):
         add_slide(cache, slide_id, np.full((2, 3), place), record={"patient_id": patient})
     patients = table and read_patients(TableOptions(table=[pd.DataFrame(table)], where=where))
-    return gather(Cache(cache).open_set(), patients, SlideOptions(**options), SelectionOptions())
+    return gather(Cache(cache).open_set(), patients, SlideOptions(where=where, **options), SelectionOptions())
 
 
 def bags(cohort):
@@ -40,6 +40,14 @@ def test_a_slide_that_where_drops_does_not_come_back_through_the_manifest(tmp_pa
     table = {"patient_id": ["a", "a", "b"], "slide_id": ["s1", "s2", "s3"], "stain": ["HE", "Ki67", "Ki67"]}
     cohort = gathered(tmp_path, {"s1": "a", "s2": "a", "s3": "b"}, table, where=["stain=HE"])
     assert bags(cohort) == {"a": ["s1"]}
+    with pytest.raises(DataError, match="s1: not in the patient's rows of the column slide_id"):
+        gathered(tmp_path / "only HE", {"s1": "a"}, table, where=["stain=Ki67"])
+
+
+@pytest.mark.parametrize("listed", [DIAGNOSTIC + ".svs", DIAGNOSTIC.partition(".")[0], "an accession number"])
+def test_a_tcga_slide_is_found_however_the_table_names_it(tmp_path, listed):
+    table = {"patient_id": ["TCGA-CS-4938", "b"], "slide_id": [listed, "absent"]}
+    assert bags(gathered(tmp_path, {DIAGNOSTIC: None}, table)) == {"TCGA-CS-4938": [DIAGNOSTIC]}
 
 
 def test_a_table_that_contradicts_the_manifest_is_refused(tmp_path):

@@ -44,7 +44,7 @@ def test_the_default_command_tests_every_patient_8_times_in_32_splits(cli, cohor
 
 
 def test_chius_metrics_equal_scikit_learns(cohort, tmp_path):
-    (run,) = fit_mil(**cohort, **BINARY, out=tmp_path).runs
+    run = fit_mil(**cohort, **BINARY, out=tmp_path)
     truth, scores = pd.read_csv(cohort["table"])["mutant"], run.predictions["score"].to_numpy()
     called = scores >= truth.mean()
     assert run.metrics == pytest.approx(

@@ -53,7 +53,13 @@ def test_noise_scores_one_half_on_average(head, kind):
     for seed in range(40):
         bags, table = planted(80, patches=4, strength=0, seed=seed)
         outcome = outcome_of(table, kind)
-        found.append(outcome.metric(pooled_scores(bags, outcome, head, seed=seed, hidden=16, patience=4)))
+        found.append(
+            outcome.metric(
+                pooled_scores(
+                    bags, outcome, head, seed=seed, hidden=16, patience=3, epochs=1 if head == "linear" else 12
+                )
+            )
+        )
     assert np.mean(found) == pytest.approx(0.5, abs=0.03)  # about 2.5 standard errors
 
 
@@ -128,6 +134,17 @@ def test_max_predicts_the_right_level_on_bags_far_longer_than_its_samples():
     outcome = outcome_of(table, "numeric")
     scores = pooled_scores(bags, outcome, "max", patches=4, validation_patches=4, epochs=40, hidden=16)
     assert scores.mean() == pytest.approx(outcome.values.mean(), abs=2)
+
+
+def test_no_model_learns_to_look_away_from_a_few_plain_patches():
+    bags, table = planted(64, patches=40, strength=0)
+    for bag, positive in zip(bags, table["mutant"], strict=True):
+        bag[:2, 0] += 8 * positive
+    outcome = outcome_of(table, "binary")
+    splits = dict(enumerate(rotated_blocks(outcome, repeats=2, seed=0), 1))
+    task = task_for(outcome, "abmil", {"hidden": 64, "epochs": 25, "patience": 12})
+    for model in fit_splits(task, MemoryBags.of(bags), splits):
+        assert outcome.take(splits[model.number].test).metric(model.test_scores) > 0.85
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ from torch.nn import functional
 from torch.profiler import ProfilerActivity, profile
 
 from featcache.mil.api import FitOptions
-from featcache.mil.heads.base import Dice, Shape
+from featcache.mil.heads.base import ATTENTION_GAIN, Dice, Shape
 from featcache.mil.heads.registry import HEADS
 from featcache.mil.heads.transmil import ATTENTION_HEADS
 
@@ -86,14 +86,22 @@ def test_mean_and_max_follow_their_formulas():
     )
 
 
+def test_abmil_is_gated_attention_on_the_differences_from_the_bags_mean():
+    head, features = made("abmil"), bag(9)
+    patches = linear(head.project, features).relu()
+    content, gate = linear(head.gates, patches - patches.mean(0)).chunk(2, 1)
+    attention = (ATTENTION_GAIN * linear(head.attend, content.tanh() * gate.sigmoid())).softmax(0).flatten()
+    torch.testing.assert_close(alone(head, features), (linear(head.decide, attention @ patches), attention))
+
+
 def test_transmil_equals_plain_attention_and_three_convolutions_on_a_short_bag():
     head, features, hidden = made("transmil"), bag(16), SHAPE.hidden
 
-    def attend(layer, queries, keys):
+    def attend(layer, queries, keys, gain=1):
         queries, keys = (functional.layer_norm(each, (hidden,)) for each in (queries, keys))
         parts = linear(layer.query, queries), linear(layer.key, keys), linear(layer.value, keys)
         by_head = zip(*(each.chunk(ATTENTION_HEADS, 1) for each in parts), strict=True)
-        mixed = [(q @ k.T / q.shape[1] ** 0.5).softmax(1) @ v for q, k, v in by_head]
+        mixed = [(gain * q @ k.T / q.shape[1] ** 0.5).softmax(1) @ v for q, k, v in by_head]
         return linear(layer.mix, torch.cat(mixed, 1))
 
     tokens = torch.cat([head.token[0, 0], linear(head.project, features).relu()])
@@ -102,7 +110,7 @@ def test_transmil_equals_plain_attention_and_three_convolutions_on_a_short_bag()
     image = image + sum(
         functional.conv2d(image, each[0][:, None], padding="same", groups=hidden) for each in head.position.kernels
     )
-    token = tokens[:1] + attend(head.second, tokens[:1], image.flatten(1).T)
+    token = tokens[:1] + attend(head.second, tokens[:1], image.flatten(1).T, ATTENTION_GAIN)
     expected = linear(head.decide, functional.layer_norm(token[0], (hidden,)))
     torch.testing.assert_close(alone(head, features)[0], expected)
 

@@ -17,7 +17,7 @@ from tests.mil.helpers import OUTCOMES, QUICK, RECIPE, add_slide, planted, write
 
 @pytest.fixture(scope="module")
 def run(cohort, tmp_path_factory):
-    return fit_mil(**cohort, **OUTCOMES["binary"], repeats=2, out=tmp_path_factory.mktemp("run")).runs[0]
+    return fit_mil(**cohort, **OUTCOMES["binary"], repeats=2, out=tmp_path_factory.mktemp("run"))
 
 
 def test_new_patients_get_the_mean_and_spread_of_all_models_from_a_moved_run(cli, run, tmp_path):

@@ -12,6 +12,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+# Attention that can sharpen quickly finds a few telling patches before the head has learnt its patients by heart.
+ATTENTION_GAIN = 8
+
 
 @dataclass(frozen=True)
 class Shape:

@@ -3,10 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from featcache.mil.heads.base import Dice, Head, Linear, Projection, Shape, masked_softmax, weighted_sum
-
-# Attention that can sharpen quickly finds a few telling patches before the head has learnt its patients by heart.
-ATTENTION_GAIN = 8
+from featcache.mil.heads.base import ATTENTION_GAIN, Dice, Head, Linear, Projection, Shape, masked_softmax, weighted_sum
 
 
 def _average(features: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -68,10 +65,16 @@ class AttentionHead(Head):
 
     def __init__(self, shape: Shape, dice: Dice) -> None:
         super().__init__(shape, dice)
+        half = shape.hidden // 2
         self.project = Projection(dice, shape.width, shape.hidden)
         self.gates = Linear(dice, shape.hidden, shape.hidden)
-        self.attend = Linear(dice, shape.hidden // 2, 1)
+        self.attend = Linear(dice, half, 1)
         self.decide = Linear(dice, shape.hidden, shape.outputs)
+        # Units start in pairs that cancel. A model that began by misjudging the telling patches would learn to look
+        # away from them, and never see them again.
+        with torch.no_grad():
+            self.project.weight[..., half:] = self.project.weight[..., :half]
+            self.decide.weight[:, half:] = -self.decide.weight[:, :half]
 
     def pool(self, features: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         patches = self.project(features).relu_()

@@ -4,10 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from featcache.mil.heads.base import Dice, Head, Linear, Projection, Shape, masked_softmax, weighted_sum
+from featcache.mil.heads.base import ATTENTION_GAIN, Dice, Head, Linear, Projection, Shape, masked_softmax, weighted_sum
 
 ATTENTION_HEADS = 4
-GAIN = 1
 LANDMARKS = 128
 KERNELS = (7, 5, 3)
 
@@ -26,9 +25,10 @@ def _rows(tokens: Tensor, index: Tensor) -> Tensor:
 
 
 class _Attention(nn.Module):
-    def __init__(self, dice: Dice, hidden: int) -> None:
+    def __init__(self, dice: Dice, hidden: int, *, query_gain: float = 0.5) -> None:
         super().__init__()
-        self.query, self.key, self.value, self.mix = (Linear(dice, hidden, hidden) for _ in range(4))
+        self.query = Linear(dice, hidden, hidden, gain=query_gain)
+        self.key, self.value, self.mix = (Linear(dice, hidden, hidden) for _ in range(3))
 
     def among_landmarks(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         """Let each token attend to evenly spaced ones: all of a short bag, and a fixed number of a long one."""
@@ -47,7 +47,7 @@ class _Attention(nn.Module):
         """Let the (g, b, 1, h) class token attend to every patch, and give its attention averaged over the heads."""
         normal = _normalised(patches)
         query = _by_head(self.query(_normalised(token)))
-        logits = (query @ _by_head(self.key(normal)).mT).squeeze(2) * GAIN / query.shape[-1] ** 0.5
+        logits = (query @ _by_head(self.key(normal)).mT).squeeze(2) * ATTENTION_GAIN / query.shape[-1] ** 0.5
         attention = masked_softmax(logits, mask.flatten(0, 1).unsqueeze(1))
         mixed = weighted_sum(attention, _by_head(self.value(normal))).reshape(token.shape)
         return self.mix(mixed), attention.mean(1).view(mask.shape)
@@ -86,8 +86,9 @@ class TransMilHead(Head):
         self.token = nn.Parameter(dice.uniform(1, 1, shape.hidden) - 0.5)
         self.first = _Attention(dice, shape.hidden)
         self.position = _PositionEncoding(dice, shape.hidden)
-        self.second = _Attention(dice, shape.hidden)
-        self.decide = Linear(dice, shape.hidden, shape.outputs)
+        # It starts with even attention and no opinion, or it could learn to look away from the telling patches.
+        self.second = _Attention(dice, shape.hidden, query_gain=0.05)
+        self.decide = Linear(dice, shape.hidden, shape.outputs, gain=0)
 
     def pool(self, features: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         tokens = torch.cat([self.token.expand(-1, mask.shape[1], -1, -1), self.project(features).relu_()], dim=2)
