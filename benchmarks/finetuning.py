@@ -3,8 +3,6 @@
 python -m benchmarks.finetuning [PART...]      step, freeze
 """
 
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -17,6 +15,7 @@ import timm
 import torch
 from torch import nn
 
+from benchmarks.parts import Row, run_parts
 from featcache.encoders.devices import choose_devices
 from featcache.extract.api import extract
 from featcache.mil.api import FitOptions, fit_mil
@@ -33,8 +32,6 @@ from featcache_stats.options import parse
 
 FOLDER = Path(__file__).parent / "data" / "finetuning"
 PATIENTS, PATCHES, ROUNDS = 16, 8, 2
-
-Row = tuple[str, str, str, str, str]  # work, featcache, baseline, ratio, target
 
 
 def cohort() -> dict[str, Any]:
@@ -104,18 +101,5 @@ def freeze(scratch: Path) -> Iterator[Row]:
     yield work, f"{seconds[1]:.1f} s", f"{seconds[0]:.1f} s", f"{seconds[0] / seconds[1]:.2f}", "≥ 3"
 
 
-PARTS = {part.__name__: part for part in (step, freeze)}
-
-
-def main(names: list[str]) -> None:
-    if unknown := set(names) - PARTS.keys():
-        raise SystemExit(f"unknown part {', '.join(unknown)}; choose among {', '.join(PARTS)}")
-    print("| Work | featcache | Baseline | Ratio | Target |\n| --- | --- | --- | --- | --- |")
-    for name in names or PARTS:
-        with tempfile.TemporaryDirectory() as scratch:
-            for row in PARTS[name](Path(scratch)):
-                print(f"| {' | '.join(row)} |", flush=True)
-
-
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    run_parts([step, freeze])

@@ -50,7 +50,9 @@ class Tuner:
         pixels = CachedPixels(feature_set, patients, spec.stain)
         stages = options.tuned_stages if options.freeze else None
         frozen, self._untuned = divide(network, stages, pixels[np.arange(1)])
-        network.to(device)
+        self._untuned.to(device)
+        if frozen is not None:
+            frozen.to(device)
         self._options = options
         self._sizes = [patient.patches for patient in patients]
         piece = max(BATCH_SIZE, scaled_batch(PIECE, embedding["patch_size"]))
