@@ -1,15 +1,15 @@
 """Time fit-mil, predict and heatmap as whole commands, on 296 synthetic patients with 2,000 × 512 features each.
 
-python -m benchmarks.training [means] [abmil] [transmil] [apply] [memory]
+python -m benchmarks.training [PART...]      means, abmil (with predict and heatmap), transmil, memory
 
-`memory` writes a cache of 6 GB, and so runs only when it is named.
+`memory` writes a cache of 6 GB the first time, and a scratch file as large.
 """
 
 import json
-import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +17,14 @@ import psutil
 import torch
 
 from benchmarks.one_bag_a_step import EPOCHS, train_split
-from benchmarks.planted import DATA, planted_cache
+from benchmarks.parts import Row, run_parts
+from benchmarks.planted import planted_cache
 from featcache.cache.store import Cache
 from featcache.mil.api import FitOptions
 from featcache.mil.plan import plan_fit
+from featcache_stats.errors import counted
 
 PATIENTS, SPLITS, BASELINE_SPLITS = 296, 32, 2
-RUNS = DATA / "runs"
 
 
 def command(*words: object) -> tuple[float, float]:
@@ -39,69 +40,58 @@ def command(*words: object) -> tuple[float, float]:
     return time.perf_counter() - start, peak / 1e9
 
 
-def fit(head: str, *words: object, patients: int = PATIENTS) -> tuple[float, float, dict]:
-    (cache, table), out = planted_cache(patients), RUNS / f"{head}-{patients}"
-    shutil.rmtree(out, ignore_errors=True)  # or an interrupted run would resume, and seem fast
+def fit(out: Path, head: str, *words: object, patients: int = PATIENTS) -> tuple[float, float, dict]:
+    cache, table = planted_cache(patients)
     measured = command("fit-mil", cache, "--table", table, "--label", "label", "--head", head, "--out", out, *words)
     return *measured, json.loads((out / "metrics.json").read_text())
 
 
-def row(what: str, seconds: float, memory: float | None = None, result: str = "", target: str = "") -> None:
-    print(f"| {what} | {seconds:.1f} | {f'{memory:.1f}' if memory else ''} | {result} | {target} |", flush=True)
+def cost(seconds: float, peak: float, metrics: dict | None = None) -> str:
+    return f"{seconds:.1f} s, {peak:.1f} GB" + (f", pooled AUC {metrics['value']:.3f}" if metrics else "")
 
 
-def means() -> None:
+def means(scratch: Path) -> Iterator[Row]:
     for head in ("mean", "linear"):
-        seconds, memory, metrics = fit(head)
-        row(f"`{head}`, {SPLITS} splits", seconds, memory, f"pooled AUC {metrics['value']:.3f}", "under 30 s")
+        yield f"`{head}`, {SPLITS} splits", cost(*fit(scratch / head, head)), "", "", "under 30 s"
 
 
-def abmil() -> None:
-    seconds, memory, metrics = fit("abmil")
-    row(f"`abmil`, {SPLITS} splits", seconds, memory, f"pooled AUC {metrics['value']:.3f}", "under 300 s")
-    cache, table = planted_cache(PATIENTS)
-    (same,) = plan_fit(FitOptions(cache, table=[table], label=["label"], out=RUNS)).fits
-    feature_set, outcome = Cache(cache).open_set(), same.outcome
+def abmil(scratch: Path) -> Iterator[Row]:
+    """The run's own test scores are compared with the baseline's on the same splits, and then the run is applied."""
+    run, (cache, table) = scratch / "run", planted_cache(PATIENTS)
+    seconds, peak, metrics = fit(run, "abmil")
+    (same,) = plan_fit(FitOptions(cache, table=[table], label=["label"], out=run)).fits
+    feature_set, outcome, splits = Cache(cache).open_set(), same.outcome, same.splits[:BASELINE_SPLITS]
     bags = [torch.from_numpy(feature_set.features(each)).float() for each in outcome.patients]
-    start, splits = time.perf_counter(), same.splits[:BASELINE_SPLITS]
-    trained = [train_split(bags, torch.tensor(outcome.values), split) for split in splits]
+    start = time.perf_counter()
+    scores, steps = zip(*(train_split(bags, torch.tensor(outcome.values), split) for split in splits), strict=True)
     taken = time.perf_counter() - start
-    theirs = np.mean([outcome.take(split.test).metric(each[0]) for split, each in zip(splits, trained, strict=True)])
-    ours, scaled = np.mean([each["test"] for each in metrics["splits"][:BASELINE_SPLITS]]), taken * SPLITS / len(splits)
-    row(
-        f"Baseline: one whole bag a step, at most {EPOCHS} epochs; {len(splits)} splits timed, scaled to {SPLITS}",
-        scaled,
-        result=f"{sum(each[1] for each in trained) / taken:.0f} bags/s; `abmil` is {scaled / seconds:.1f}× as fast; "
-        f"test AUC on those splits {theirs:.3f}, and {ours:.3f} with `abmil`",
-        target="5×, at no lower AUC",
+    scaled = taken * SPLITS / len(splits)
+    baseline = (
+        f"{scaled:.0f} s for one whole bag a step ({sum(steps) / taken:.0f} bags/s, at most {EPOCHS} epochs; "
+        f"{len(splits)} splits timed and scaled)"
     )
+    yield f"`abmil`, {SPLITS} splits", cost(seconds, peak, metrics), baseline, f"{scaled / seconds:.1f}×", "300 s; 5×"
+    theirs = np.mean([outcome.take(split.test).metric(each) for split, each in zip(splits, scores, strict=True)])
+    ours = np.mean([each["test"] for each in metrics["splits"][: len(splits)]])
+    yield f"Test AUC on those {len(splits)} splits", f"{ours:.3f}", f"{theirs:.3f}", "", "no lower"
 
-
-def transmil() -> None:
-    seconds, memory, metrics = fit("transmil", "--repeats", 1)
-    row("`transmil`, 4 splits", seconds, memory, f"pooled AUC {metrics['value']:.3f}")
-
-
-def apply() -> None:
-    cache, run = planted_cache(PATIENTS)[0], RUNS / f"abmil-{PATIENTS}"
-    if not (run / "metrics.json").exists():
-        fit("abmil")
-    row(f"`predict`, {PATIENTS} patients, 8 models each", *command("predict", run, cache, "--out", RUNS / "scores.csv"))
+    predicted = command("predict", run, cache, "--out", scratch / "scores.csv")
+    yield f"`predict` with that run: {PATIENTS} patients, 8 models each", cost(*predicted), "", "", ""
     for count in (1, 10):
-        slides = [f"p{each:04}" for each in range(count)]
-        row(f"`heatmap`, {count} of the slides", *command("heatmap", run, cache, *slides, "--out", RUNS / "heatmaps"))
+        drawn = command("heatmap", run, cache, *outcome.patients[:count], "--out", scratch / "heatmaps")
+        yield f"`heatmap` with that run: {counted(count, 'slide')}", cost(*drawn), "", "", ""
 
 
-def memory() -> None:
-    """Ten times the cohort: 6 GB of features."""
-    for head, words in (("mean", ()), ("abmil", ("--repeats", 1, "--epochs", 5, "--memory", 1))):
-        seconds, peak, metrics = fit(head, *words, patients=10 * PATIENTS)
-        what = f"{10 * PATIENTS:,} patients: `{' '.join(map(str, (head, *words)))}`"
-        row(what, seconds, peak, f"pooled AUC {metrics['value']:.3f}", "under 2 GB")
+def transmil(scratch: Path) -> Iterator[Row]:
+    yield "`transmil`, 4 splits", cost(*fit(scratch, "transmil", "--repeats", 1)), "", "", ""
+
+
+def memory(scratch: Path) -> Iterator[Row]:
+    """Ten times the cohort, 6 GB of features, which is past the default --memory."""
+    for head, words in (("mean", ()), ("abmil", ("--repeats", 1, "--epochs", 2))):
+        work = f"`{' '.join(map(str, (head, *words)))}`, {10 * PATIENTS:,} patients"
+        yield work, cost(*fit(scratch / head, head, *words, patients=10 * PATIENTS)), "", "", "under 2 GB"
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (means, abmil, transmil, apply, memory)}
-    print("| Command | Seconds | Peak GB | Result | Target |\n| --- | --- | --- | --- | --- |")
-    for name in sys.argv[1:] or list(parts)[:-1]:
-        parts[name]()
+    run_parts([means, abmil, transmil, memory])

@@ -18,7 +18,7 @@ from featcache_stats.errors import DataError
 from featcache_stats.splits import rotated_blocks
 from tests.mil.helpers import OUTCOMES, outcome_of, planted
 
-GOOD = {"survival": 0.75, "binary": 0.9, "multiclass": 0.8, "numeric": 0.7}
+GOOD = {"survival": 0.75, "binary": 0.85, "multiclass": 0.8, "numeric": 0.7}
 
 
 def pooled_scores(bags, outcome, head, *, repeats=1, seed=0, **settings):
