@@ -34,18 +34,18 @@ FOLDER = Path(__file__).parent / "data" / "finetuning"
 PATIENTS, PATCHES, ROUNDS = 16, 8, 2
 
 
-def cohort() -> dict[str, Any]:
+def cohort(scratch: Path) -> dict[str, Any]:
     table = pd.DataFrame({"patient_id": [f"p{each:02}" for each in range(PATIENTS)], "dense": np.arange(PATIENTS) % 2})
     for seed, (patient, dense) in enumerate(table.itertuples(index=False)):
         if not (path := FOLDER / "slides" / f"{patient}.svs").exists():
             write_slide(path, draw_tissue(896, 448, mpp=1, seed=seed, nuclei=1500 + 500 * dense, fill=1), mpp=1)
-    extract(FOLDER / "slides", cache=FOLDER / "cache", keep_pixels=str(PATCHES))
-    return {"cache": FOLDER / "cache", "table": table, "label": "dense", "repeats": 1}
+    extract(FOLDER / "slides", cache=scratch / "cache", keep_pixels=str(PATCHES))
+    return {"cache": scratch / "cache", "table": table, "label": "dense", "repeats": 1}
 
 
 def step(scratch: Path) -> Iterator[Row]:
     """Steps of the real loop, with decoding and augmentation, take turns with plain steps on a batch that is ready."""
-    plan = plan_fit(parse(FitOptions, cohort() | {"out": scratch, "finetune": "end-to-end"}))
+    plan = plan_fit(parse(FitOptions, cohort(scratch) | {"out": scratch / "run", "finetune": "end-to-end"}))
     (fit,), device = plan.fits, choose_devices()[0]
     steps = 4 if device.type == "cpu" else 100
     schedule = replace(plan.schedules[0], epochs=1, epoch_steps=steps, standardise=False)
@@ -91,7 +91,7 @@ def ready_step(device: torch.device) -> Callable[[], None]:
 
 def freeze(scratch: Path) -> Iterator[Row]:
     """Whole fits of four splits, with the same epochs and no augmentation."""
-    options, seconds = cohort() | {"finetune": "patch", "patch_epochs": 3, "device": "cpu"}, []
+    options, seconds = cohort(scratch) | {"finetune": "patch", "patch_epochs": 3, "device": "cpu"}, []
     fit_mil(**options | {"finetune": None}, out=scratch / "imports")
     for frozen in (False, True):
         started = time.perf_counter()
