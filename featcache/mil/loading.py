@@ -47,7 +47,6 @@ def _width(feature_set: FeatureSet, patients: Sequence[Patient]) -> int:
 
 def _means(feature_set: FeatureSet, patients: Sequence[Patient], device: torch.device) -> Bags:
     slides = _vectors(feature_set, [slide for patient in patients for slide in patient.slides], 1)
-    # One array for all: small results kept between large temporaries would stop the heap from being reused.
     means = torch.zeros(len(patients), _width(feature_set, patients))
     for mean, patient in zip(means, patients, strict=True):
         for vectors in islice(slides, len(patient.slides)):

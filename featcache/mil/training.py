@@ -38,19 +38,25 @@ class Curve:
 @torch.no_grad()
 def outputs_for(head: Head, bags: Bags, batches: Iterable[Batch]) -> Tensor:
     """Apply the models to the batches, and return their (g, n, c) outputs."""
-    return torch.cat([head(features, mask)[0] for _, features, mask in fetch(bags, batches)], dim=1)
+    outputs = head.shift[:, :0]
+    for _, features, mask in fetch(bags, batches):
+        # Joined at once: small results kept between large temporaries would stop the heap from being reused.
+        outputs = torch.cat([outputs, head(features, mask)[0]], dim=1)
+    return outputs
 
 
 @torch.no_grad()
 def _standardise(head: Head, bags: Bags, train: Indices, schedule: Schedule) -> None:
     """Give the head the mean and the standard deviation of what its first layer will see in training."""
-    means, variances = [], []
+    means = torch.empty(*train.shape, 1, bags.width, device=bags.device)
+    within, done = torch.zeros_like(head.project.centre), 0
     for _, features, mask in fetch(bags, in_turn(bags, train, schedule.patches)):
         shares = (mask / mask.sum(-1, keepdim=True)).unsqueeze(2)
-        means.append(shares @ features)
-        variances.append(shares @ (features - means[-1]).square_())
-    between, centre = torch.var_mean(torch.cat(means, dim=1), 1, correction=0)
-    spread = (between if head.averages else between + torch.cat(variances, dim=1).mean(1)).sqrt()
+        means[:, done : done + mask.shape[1]] = mean = shares @ features
+        within += (shares @ (features - mean).square_()).sum(1) / train.shape[1]
+        done += mask.shape[1]
+    between, centre = torch.var_mean(means, 1, correction=0)
+    spread = (between if head.averages else between + within).sqrt()
     head.project.centre.copy_(centre)
     head.project.factor.copy_(torch.where(spread > 1e-4 * centre.abs(), 1 / spread, 0).mT)  # 0 for a constant
 
