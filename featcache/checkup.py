@@ -71,7 +71,7 @@ def _readers() -> list[Check]:
                 continue
             try:
                 faults = [
-                    *extract(slide, cache=Path(folder, reader), encoder="colors", reader=reader).failures.values()
+                    *extract([slide], cache=Path(folder, reader), encoder="colors", reader=reader).failures.values()
                 ]
             except FeatcacheError as error:
                 faults = [str(error)]

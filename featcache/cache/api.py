@@ -5,15 +5,9 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from featcache.cache.options import CacheOptions
 from featcache_stats.errors import UsageError
 from featcache_stats.options import Location, Options, argument, command, option
-
-
-@dataclass(frozen=True)
-class CacheOptions(Options):
-    cache: Location = argument("The cache: a folder or an s3:// URL.", path=True)
-    _: KW_ONLY
-    features: str | None = option("The feature set, where the cache holds several.", None, metavar="SET")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -51,7 +51,7 @@ def write_array(
         step = _even_share(math.ceil(rows / PIECE_BYTES), SHARD_BYTES // PIECE_BYTES) * PIECE_BYTES
     else:
         step = _even_share(rows, CHUNK_BYTES // (math.prod(rest) * np.dtype(dtype).itemsize))
-    metadata = zarr.create_array(
+    metadata: Any = zarr.create_array(
         {},
         shape=values.shape,
         dtype=dtype,

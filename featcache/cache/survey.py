@@ -1,6 +1,6 @@
 """What `featcache info` reports."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from featcache.cache.api import CacheInfo, InfoOptions, SetInfo, SlideInfo
@@ -25,10 +25,10 @@ def _describe(features: FeatureSet, records: Mapping[str, SlideRecord], wanted: 
     )
 
 
-def _write_page(path: Path, sets: list[tuple[FeatureSet, Mapping[str, SlideRecord], SetInfo]]) -> None:
+def _write_page(path: Path, sets: Sequence[tuple[FeatureSet, Mapping[str, SlideRecord], SetInfo]]) -> None:
     from featcache.cache.sheet import cached_card, write_sheet
 
-    cards, failures = [], {}
+    cards, failures = [], dict[str, str]()
     for features, records, found in sets:
         prefix = f"{features.name}/" if len(sets) > 1 else ""
         cards += [cached_card(features, records[each.slide_id], prefix + each.slide_id) for each in found.slides]

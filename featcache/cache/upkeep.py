@@ -7,10 +7,11 @@ from dataclasses import replace
 from functools import partial
 from math import prod
 
-from featcache.cache.api import CacheOptions, Damage, Removal, RemoveOptions, Verification
+from featcache.cache.api import Damage, Removal, RemoveOptions, Verification
 from featcache.cache.claims import PREFIX, live_claims
 from featcache.cache.folder import Folder
 from featcache.cache.marker import MARKER
+from featcache.cache.options import CacheOptions
 from featcache.cache.slide import SlideRecord
 from featcache.cache.store import Cache, FeatureSet, is_valid_name
 from featcache.progress import progress_bar

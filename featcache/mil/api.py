@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from featcache.cache.api import CacheOptions
+from featcache.cache.options import CacheOptions
 from featcache.mil.finetune.api import FinetuneOptions
 from featcache.mil.folder import PREDICTIONS
 from featcache.mil.options import MachineOptions, ScheduleOptions, SelectionOptions, SlideOptions, SplitOptions

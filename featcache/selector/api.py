@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from featcache.cache.api import CacheOptions
+from featcache.cache.options import CacheOptions
 from featcache_stats.errors import UsageError
 from featcache_stats.options import Location, command, option
 

@@ -79,12 +79,10 @@ class FeatureSteps:
         self._ask(section)
         shared = _without(section.values, ["encoder"])
         alike = {each.name: each for each in (section, *others) if _without(each.values, ["encoder"]) == shared}
-        encoders = {}
+        encoders: dict[str, Any] = {}
         for name, each in alike.items():
-            if (
-                name not in self._sets
-                and (encoder := each.resolved("encoder", each.values["encoder"])) not in encoders.values()
-            ):
+            encoder = each.resolved("encoder", each.values["encoder"])
+            if name not in self._sets and encoder not in encoders.values():
                 with each.blamed():
                     resolve(encoder)
                 encoders[name] = encoder

@@ -77,7 +77,7 @@ def parse(kind: type[T], values: Mapping[str, Any]) -> T:
         else:
             given[name] = _as_text(value)
     try:
-        return cast(T, _validator(kind).validate_python(given))
+        return cast(T, _validator(cast(type, kind)).validate_python(given))
     except ValidationError as error:
         fault = error.errors()[0]
         flag = flag_name(str(fault["loc"][0]))
