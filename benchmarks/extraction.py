@@ -87,21 +87,22 @@ def compared(work: str, ours: float, theirs: float, unit: str, target: str) -> R
     return work, f"{ours:,.0f} {unit}", f"{theirs:,.0f}", f"{ours / theirs:.2f}", target
 
 
+def copies(scratch: Path, path: Path, count: int) -> Path:
+    """A cohort of links to one slide, the first under the slide's own name."""
+    cohort = Path(tempfile.mkdtemp(dir=scratch))
+    for copy in range(count):
+        (cohort / f"{path.stem}{copy or ''}.svs").symlink_to(path.resolve())
+    return cohort
+
+
 def reading(scratch: Path) -> Iterator[Row]:
-    """Slides of a kind are one command, as a cohort is. The baseline is weighted by each slide's patches."""
-    kinds = {"40× JPEG": JPEG_SLIDES[:2], "20× JPEG": JPEG_SLIDES[2:], "40× JPEG 2000": ("40x-jpeg2000-256",)}
-    start_up = least_run(scratch, *COLORS)
-    for mpp, (kind, names) in itertools.product((0.5, 1.0), kinds.items()):
-        paths = [slide(name) for name in names]
-        run = extract(scratch, *paths, *COLORS, "--mpp", mpp)
-        records, count = Cache(run.cache).open_set().records(), 150 if "2000" in kind else 400
-        plain = sum(records[path.stem].patches / plain_rate(run.sample(path, count)) for path in paths)
-        work, target = f"No model, {kind} to {mpp} µm/px, {run.patches:,} patches", "≥ 4× the plain loop"
-        yield compared(
-            work, run.patches / run.cpu_seconds, run.patches / plain, "/CPU-s", "" if "2000" in kind else target
-        )
-        steady = (run.patches - start_up.patches) / (run.cpu_seconds - start_up.cpu_seconds)
-        yield compared("The same without start-up", steady, run.patches / plain, "/CPU-s", "")
+    """Each kind of slide is one whole command over a small cohort of it."""
+    for (mpp, count), name in itertools.product(((0.5, 3), (1.0, 12)), (*JPEG_SLIDES, "40x-jpeg2000-256")):
+        path, jpeg = slide(name), name in JPEG_SLIDES
+        run = extract(scratch, copies(scratch, path, count), *COLORS, "--mpp", mpp)
+        plain = plain_rate(run.sample(path, 400 if jpeg else 150))
+        work = f"No model, {name} to {mpp} µm/px, {run.patches:,} patches"
+        yield compared(work, run.patches / run.cpu_seconds, plain, "/CPU-s", "≥ 4× the plain loop" if jpeg else "")
 
 
 def scaling(scratch: Path) -> Iterator[Row]:
@@ -182,10 +183,8 @@ def gpu(scratch: Path) -> Iterator[Row]:
     if not torch.cuda.is_available():
         yield "GPU", "not run: no CUDA device", "", "", ""
         return
-    path, cohort = slide(JPEG_SLIDES[0]), scratch / "cohort"
-    cohort.mkdir()
-    for copy in range(12):
-        (cohort / f"{path.stem}{copy or ''}.svs").symlink_to(path.resolve())
+    path = slide(JPEG_SLIDES[0])
+    cohort = copies(scratch, path, 12)
     for architecture, target in (
         ("resnet18", "≥ 8,000/s on an H100"),
         ("vit_large_patch16_224", "≥ 2× the plain loop"),

@@ -30,13 +30,15 @@ class Kind:
     fill: float  # the share that is tissue
 
 
+# A scanner's sizes seldom divide by 4, so its levels are 4.0002 times smaller and OpenSlide resamples them. The largest
+# slide's do divide, which is the plain loop's best case.
 SLIDES = {
-    "40x-rgb-240-dense": Kind(0.2525, 240, "jpeg-rgb", 56_000, 44_000, 0.7),
+    "40x-rgb-240-dense": Kind(0.2525, 240, "jpeg-rgb", 55_999, 44_123, 0.7),
     "40x-ycbcr-256-sparse": Kind(0.248, 256, "jpeg-ycbcr", 100_000, 80_000, 0.2),
-    "20x-rgb-256-dense": Kind(0.5015, 256, "jpeg-rgb", 36_000, 28_000, 0.7),
-    "20x-ycbcr-240-sparse": Kind(0.494, 240, "jpeg-ycbcr", 60_000, 44_000, 0.25),
-    "40x-jpeg2000-256": Kind(0.2525, 256, "jpeg2000-ycbcr", 16_000, 12_000, 0.6),
-    "40x-for-networks": Kind(0.2525, 240, "jpeg-rgb", 40_000, 32_000, 0.7),
+    "20x-rgb-256-dense": Kind(0.5015, 256, "jpeg-rgb", 35_857, 28_070, 0.7),
+    "20x-ycbcr-240-sparse": Kind(0.494, 240, "jpeg-ycbcr", 59_763, 44_015, 0.25),
+    "40x-jpeg2000-256": Kind(0.2525, 256, "jpeg2000-ycbcr", 15_937, 12_046, 0.6),
+    "40x-for-networks": Kind(0.2525, 240, "jpeg-rgb", 39_841, 32_019, 0.7),
 }
 SMALL = Kind(0.5, 240, "jpeg-rgb", 2400, 1920, 0.6)
 

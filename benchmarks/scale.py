@@ -55,7 +55,7 @@ def measure(count: int) -> Iterator[tuple[str, str]]:
         "`fit-mil`, `mean`": "fit-mil cache --table clinical.csv --time months --event status --out run",
         "`predict`": "predict run cache --out scores.csv",
         "`heatmap`, one slide": "heatmap run cache synthetic-001 --out maps",
-        "`compare-clinical`, 3 models": "compare-clinical --table clinical.csv --scores run --covariates age --out report",
+        "`compare-clinical`, age": "compare-clinical --table clinical.csv --scores run --covariates age --out r",
         "`run`, with the slides cached": "run study.toml",
         "`run` again": "run study.toml",
         "`export`": "export cache --out h5",
