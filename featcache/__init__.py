@@ -6,7 +6,7 @@ Each command is the function of the same name here, with the same parameters.
 from featcache.cache.api import export, import_features, info, remove, verify
 from featcache.cache.store import Cache
 from featcache.checkup import doctor
-from featcache.encoders.api import encoders as list_encoders
+from featcache.encoders.api import list_encoders
 from featcache.extract.api import extract
 from featcache.mil.api import fit_mil, heatmap, predict
 from featcache.selector.api import fit_selector

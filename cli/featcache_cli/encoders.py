@@ -1,6 +1,6 @@
 import click
 
-from featcache.encoders.api import EncodersResult, encoders
+from featcache.encoders.api import EncodersResult, list_encoders
 from featcache_cli.build import subcommand
 
 
@@ -14,6 +14,6 @@ def _table(result: EncodersResult) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-@subcommand(encoders, example="featcache encoders\nfeatcache encoders --download resnet18 --out models")
+@subcommand(list_encoders, example="featcache encoders\nfeatcache encoders --download resnet18 --out models")
 def command(result: EncodersResult) -> None:
     click.echo("\n".join(f"{name}: {folder}" for name, folder in result.downloaded.items()) or _table(result))

@@ -33,7 +33,7 @@ class EncodersResult:
 
 
 @command(EncodersOptions)
-def encoders(options: EncodersOptions) -> EncodersResult:
+def list_encoders(options: EncodersOptions) -> EncodersResult:
     """List the encoders known by name, with their scale and licence, or download weights.
 
     --encoder also takes any timm name, a Hugging Face repository or a local folder.

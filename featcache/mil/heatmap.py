@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,11 +56,21 @@ def draw_heatmaps(options: HeatmapOptions) -> Heatmaps:
     return Heatmaps(tuple(drawn))
 
 
+def _named(feature_set: FeatureSet, held: Mapping[str, SlideRecord], names: Sequence[str]) -> list[SlideRecord]:
+    """A name is a slide's id, or else a patient's, which stands for all of their slides."""
+    found = {}
+    for name in names:
+        of_patient = [] if name in held else [record for record in held.values() if owner(record) == name]
+        found |= {record.slide_id: record for record in of_patient or [feature_set.record(name)]}
+    return list(found.values())
+
+
 def _subjects(run: Run, feature_set: FeatureSet, slide_ids: Sequence[str]) -> list[_Subject]:
     """Check every slide before any is drawn."""
-    records, subjects = [feature_set.record(each) for each in dict.fromkeys(slide_ids)], []
+    held, subjects = feature_set.records(), []
+    records = _named(feature_set, held, slide_ids)
     fingerprints: dict[str, list[str]] = {owner(record): [] for record in records}
-    for record in feature_set.records().values():
+    for record in held.values():
         fingerprints.get(owner(record), []).append(record.fingerprint)
     unseen = run.unseen_by(feature_set, fingerprints)
     for record in records:

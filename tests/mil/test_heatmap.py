@@ -89,3 +89,10 @@ def test_imported_slides_are_drawn_as_far_as_they_can_be(run, tmp_path, caplog):
     assert json.loads(bare.geojson.read_text())["features"][0]["geometry"]["coordinates"][0][2] == [448, 448]
     assert (microns.geojson, microns.image.exists()) == (None, True)
     assert "--slide-mpp" in caplog.text
+
+
+def test_a_patient_stands_for_all_of_their_slides(run, tmp_path):
+    for name in ("TCGA-AA-0001-01Z-00-DX1.a", "TCGA-AA-0001-01Z-00-DX2.b", "TCGA-AA-0002-01Z-00-DX1.c"):
+        add_slide(tmp_path / "c", name, hot_features(), record=GEOMETRY, coords=grid(16))
+    drawn = heatmap(run.folder, tmp_path / "c", "TCGA-AA-0001", out=tmp_path).slides
+    assert [each.slide_id[-1] for each in drawn] == ["a", "b"]
