@@ -4,7 +4,7 @@ BIN := .venv/bin
 EXTRAS ?= dev$(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(COMMA)cuda13)
 COMMA := ,
 
-.PHONY: install demo lint test test-slow test-gpu bench
+.PHONY: install demo lint test test-slow test-gpu bench docs
 
 install: .venv/installed
 
@@ -28,3 +28,14 @@ test: lint
 
 test-slow: install
 	$(BIN)/pytest -m slow
+
+test-gpu: install
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'torch finds no CUDA device'"
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks.extraction gpu
+
+bench: install
+	for name in extraction encoders training finetuning bootstrap scale; do $(BIN)/python -m benchmarks.$$name || exit; done
+
+docs: install
+	$(BIN)/python docs/write_commands.py

@@ -1,9 +1,12 @@
+import os
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from featcache_cli.main import main
+
+os.environ["CUFILE_LOGFILE_PATH"] = os.devnull  # as in a decoder, for the tests that use cuCIM directly
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

@@ -27,6 +27,7 @@ _ENVIRONMENT = {
     # Otherwise glibc hands each batch's memory back to the system, and faults it in again for the next.
     "MALLOC_MMAP_THRESHOLD_": str(8 * 2**20),
     "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),
+    "CUFILE_LOGFILE_PATH": os.devnull,  # or cuCIM leaves a log in the working folder
 }
 
 # Starting a decoder takes longer than a small slide does, so idle ones wait for this process's next extraction.

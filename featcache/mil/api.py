@@ -185,7 +185,9 @@ def predict(options: PredictOptions) -> Prediction:
 
 @dataclass(frozen=True)
 class HeatmapOptions(ApplyOptions):
-    slide_ids: Sequence[str] = argument("The slides to draw; a patient's id stands for all of theirs.", metavar="SLIDE_ID...")
+    slide_ids: Sequence[str] = argument(
+        "The slides to draw; a patient's id stands for all of theirs.", metavar="SLIDE_ID..."
+    )
     _: KW_ONLY
     out: Location = option("The folder to write.", metavar="DIR", path=True)
     gallery: int = option("Patches at each end of the gallery, where pixels are cached.", 8, metavar="N", ge=0, le=64)

@@ -4,7 +4,6 @@ cuCIM turns a corrupt tile into wrong pixels and fills a missing one with black,
 the raw-tile reader and each tile is checked before cuCIM sees it.
 """
 
-import os
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -17,8 +16,6 @@ from tifffile import COMPRESSION
 from featcache.slides.errors import ReaderError, UnsupportedError
 from featcache.slides.reader import Position, shrunk, white
 from featcache.slides.tiff import TiffReader
-
-os.environ.setdefault("CUFILE_LOGFILE_PATH", os.devnull)  # or cuFile leaves a log in the working folder
 
 _CODECS = (COMPRESSION.JPEG, COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.APERIO_JP2000_RGB)
 # From level-0 corners, a tile's size and cuCIM's number for the level, to tiles.

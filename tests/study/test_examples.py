@@ -13,12 +13,16 @@ from timm.models._hub import save_for_hf
 import featcache
 from featcache.synthetic.cohort import planted_cohort, write_slides
 from featcache.synthetic.slides import write_slide
-from featcache.synthetic.smears import draw_smear
+from featcache.synthetic.smears import RIM, draw_smear
 
 pytestmark = pytest.mark.slow
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FIELD = 64
+DIAGNOSES = [
+    "Astrocytoma, NOS", "Mixed glioma", "Oligodendroglioma, NOS",
+    "Astrocytoma, anaplastic", "Oligodendroglioma, anaplastic",
+]  # fmt: skip
 
 
 def reduced(name, folder, *, features, fits):
@@ -45,7 +49,7 @@ def write_tcga_tables(folder, table):
         "age_at_index": table["age"],
         "gender": rng.choice(["female", "male"], len(table)),
         "race": rng.choice(["white", "asian", "not reported"], len(table), p=[0.7, 0.25, 0.05]),
-        "primary_diagnosis": rng.choice(["Mixed glioma", "Astrocytoma, NOS"], len(table)),
+        "primary_diagnosis": np.resize(DIAGNOSES, len(table)),
         "vital_status": table["status"].str.title(),
         "days_to_death": days.where(dead, "'--"),
         "days_to_last_follow_up": days.where(~dead, "'--"),
@@ -53,11 +57,10 @@ def write_tcga_tables(folder, table):
     pd.DataFrame(gdc).to_csv(folder / "clinical.tsv", sep="\t", index=False)
     portal = {
         "PATIENT_ID": table["patient_id"],
-        "GRADE": np.where(table.index % 5 < 3, "G2", "G3"),
         "IDH_STATUS": np.where(table["mutation"] == "mutant", "WT", "Mutant"),
     }
     (folder / "data_clinical_sample.txt").write_text(
-        "#Patient\tGrade\tIDH\n" + pd.DataFrame(portal).to_csv(sep="\t", index=False)
+        "#Patient\tIDH\n" + pd.DataFrame(portal).to_csv(sep="\t", index=False)
     )
 
 
@@ -85,11 +88,11 @@ def test_the_leukaemia_study(tmp_path):
         pixels, good = draw_smear(3, 3, field=FIELD, seed=number, mutated=bool(mutated[number]))
         write_slide(tmp_path / "smears" / ("marked" if number < 4 else "") / f"smear{number}.svs", pixels)
         boxes = "".join(
-            f'<box label="{"included" if good[row, column] else "excluded"}" xtl="{(column + 1) * FIELD}" '
-            f'ytl="{(row + 1) * FIELD}" xbr="{(column + 2) * FIELD}" ybr="{(row + 2) * FIELD}"/>'
+            f'<box label="{"included" if good[row, column] else "excluded"}" xtl="{(column + RIM) * FIELD}" '
+            f'ytl="{(row + RIM) * FIELD}" xbr="{(column + RIM + 1) * FIELD}" ybr="{(row + RIM + 1) * FIELD}"/>'
             for row, column in np.ndindex(good.shape)
         )
-        images.append(f'<image name="smear{number}.png" width="{5 * FIELD}" height="{5 * FIELD}">{boxes}</image>')
+        images.append(f'<image name="smear{number}.png" width="{len(pixels)}" height="{len(pixels)}">{boxes}</image>')
     (tmp_path / "annotations.xml").write_text(f"<annotations>{''.join(images[:4])}</annotations>")
     patients = [f"smear{number}" for number in range(20)]
     pd.DataFrame({"patient_id": patients, "CEBPA": mutated, "FLT3": 1 - mutated, "NPM1": mutated}).to_csv(
