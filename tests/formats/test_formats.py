@@ -22,7 +22,7 @@ def test_the_cache_opens_whole(folder):
         assert features.quality(slide_id).keys() == {"tissue", "pen", "edge", "focus", "coverage"}
         assert features.mask(slide_id).any()
         assert features.thumbnail(slide_id).shape[2] == 3
-        assert (record.footprint, record.mpp) == (64, 0.5)
+        assert (record.footprint, record.mpp) == (32, 0.5)
     assert features.views("synthetic-001").shape[1:] == (1, 48)
     assert features.pixels("synthetic-001").read().shape == (2, 32, 32, 3)
 
