@@ -50,5 +50,6 @@ def run_demo(options: DemoOptions) -> DemoResult:
     if failures := _shown(extract, slides, cache=cache).failures:
         raise DataError(f"the demo's slides could not be extracted: {examples(failures.values(), 1)}")
     _shown(fit_mil, cache, table=table, time="months", event="status", out=run, overwrite=True)
-    covariates = ["age", "grade", "age+grade"]
-    return DemoResult(out, _shown(compare_clinical, table=table, scores=run, covariates=covariates, out=out / "report"))
+    score, covariates = f"synthetic_risk={run}", ["age", "grade", "age+grade"]
+    comparison = _shown(compare_clinical, table=table, scores=score, covariates=covariates, out=out / "report")
+    return DemoResult(out, comparison)

@@ -70,7 +70,7 @@ def kaplan_meier(grouping: Grouping, survival: Survival, clock: Clock) -> tuple[
     ticks = [each for each in MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(0, last) if each <= last]
     axes.set(xlim=(0, last), ylim=(0, 1.02), xticks=ticks, ylabel="Share without the event")
     axes.set_xlabel("Years" if in_years else (clock.unit or "").capitalize() or clipped(str(outcome.options.time)))
-    axes.text(0.02, 0.03, f"log-rank {p_text(p_value, 'p')}", transform=axes.transAxes)
+    axes.legend([], [], title=f"log-rank {p_text(p_value, 'p')}", loc="best", frameon=False)  # clear of the curves
     _write_line(axes, 0, "At risk", {}, "black")
     lines: list[dict[str, object]] = []
     for place, (level, colour) in enumerate(zip(levels, COLOURS, strict=False), 1):
