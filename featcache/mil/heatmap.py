@@ -58,7 +58,7 @@ def draw_heatmaps(options: HeatmapOptions) -> Heatmaps:
 
 def _named(feature_set: FeatureSet, held: Mapping[str, SlideRecord], names: Sequence[str]) -> list[SlideRecord]:
     """A name is a slide's id, or else a patient's, which stands for all of their slides."""
-    found = {}
+    found: dict[str, SlideRecord] = {}
     for name in names:
         of_patient = [] if name in held else [record for record in held.values() if owner(record) == name]
         found |= {record.slide_id: record for record in of_patient or [feature_set.record(name)]}

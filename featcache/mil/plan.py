@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from featcache.cache.recipe import digest
 from featcache.cache.store import Cache, FeatureSet
 from featcache.mil.api import FitOptions
@@ -69,6 +71,9 @@ def plan_fit(given: FitOptions) -> Plan:
         removed = cohort.removed_from(outcome.patients)
         for reason, lacking in cohort.excluded_patients.items():
             outcome = outcome.without({reason: list(outcome.patients.intersection(lacking))})
+        if options.split_file is not None:
+            used = [rows for split in _splits(options, table, outcome) for rows in vars(split).values()]
+            outcome = outcome.only(outcome.patients[np.concatenate(used)], "no part in the split file")
         patients = [cohort.patients[each] for each in outcome.patients]
         refuse_shared_slides(patients)
         splits = _splits(options, table, outcome)

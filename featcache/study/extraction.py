@@ -1,5 +1,6 @@
 """The step of a study that extracts. It alone looks at slides, and does without them once they are gone."""
 
+import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +12,8 @@ from featcache.slides.errors import NoSlidesError
 from featcache.slides.sources import find_slides
 from featcache.study.steps import Step, call
 from featcache_stats.errors import counted, examples
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +42,9 @@ class Extract(Step):
     def check(self) -> None:
         """Raise if the slides cannot be listed, or a set in the cache has another recipe."""
         make_plans(self.options)
-        self._at_hand()
+        present = options.slides if (options := self._at_hand()) else ()
+        if gone := [each for each in self.options.slides if each not in present]:
+            log.info("There are no slides at %s, so %s uses what the cache holds", examples(gone), self.name)
 
     def reasons(self) -> list[str]:
         plans, options = make_plans(self.options), self._at_hand()

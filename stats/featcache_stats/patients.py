@@ -52,6 +52,8 @@ def read_rows(source: Any, id_names: Sequence[str] = ()) -> PatientRows:
     ids = table.text(column).map(patient_id)
     nobody = ids == ""
     nobody.iloc[-1] |= folded(ids.iloc[-1]) in ("total", "totals", "grand total", "sum", "mean", "average")
+    if nobody.all():
+        raise DataError(f'{table.name}: column "{column}" names no patient; fill it in, or name another with --id')
     if nobody.any():
         log.warning("%s: rows that name no patient are skipped: %s", table.name, examples(ids.index[nobody]))
     return PatientRows(table, column, ids).rows(~nobody)

@@ -77,7 +77,7 @@ def from_file(outcome: Outcome, source: Any, *, seed: int) -> list[Split]:
     if role is None and group is None:
         raise DataError(f'{table.name}: give each patient a "role" (train, validation or test) or a "fold"')
     if role is None and group is not None and folded(listed.table.text(group).iloc[0]) not in ROLES:
-        fold = pd.factorize(PatientTable((listed,), {}).categories(group).reindex(outcome.patients), sort=True)[0]
+        fold = pd.factorize(PatientTable((listed,), {}).variable(group).reindex(outcome.patients), sort=True)[0]
         splits = _rotate(fold.astype(np.int64))
     elif role is not None and group is not None:
         names = listed.table.text(group)

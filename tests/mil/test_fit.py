@@ -188,6 +188,7 @@ def test_a_single_split_scores_only_its_test_patients(cohort, tmp_path):
     roles = pd.DataFrame({"patient_id": [f"p{each:03}" for each in range(44)], "role": ["train"] * 34 + ["test"] * 10})
     (run,) = fit_mil(**cohort, **BINARY | {"repeats": None}, split_file=roles, out=tmp_path / "run").runs
     assert list(run.predictions.index) == list(roles["patient_id"][34:])
+    assert run.excluded_patients["no part in the split file"] == ["p044", "p045", "p046", "p047"]
     result = predict(tmp_path / "run", cohort["cache"], out=tmp_path / "new.csv")
     assert (result.external, len(result.excluded_patients["seen by every model"])) == (14, 34)
 

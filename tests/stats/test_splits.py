@@ -84,3 +84,12 @@ def test_a_file_of_folds_is_rotated():
 def test_a_faulty_split_file(ids, roles, message):
     with pytest.raises(DataError, match=message):
         from_file(outcome_of(cohort(20), **SURVIVAL), pd.DataFrame({"patient_id": ids, "role": roles}), seed=0)
+
+
+def test_a_stray_word_is_not_a_fold():
+    outcome = outcome_of(cohort(60), **SURVIVAL)
+    folds = pd.DataFrame({"patient_id": outcome.patients, "fold": ["#REF!", *(np.arange(59) % 3)]})
+    with pytest.raises(DataError, match='"#REF!" is not a number'):
+        from_file(outcome, folds, seed=0)
+    with pytest.raises(DataError, match="names no patient"):
+        from_file(outcome, folds.assign(patient_id=""), seed=0)
