@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.model_selection import GroupKFold
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.class_weight import compute_sample_weight
 
 from featcache.cache.slide import SlideRecord
 from featcache.cache.store import Cache, FeatureSet
@@ -107,7 +108,8 @@ def _folds(labels: NDArray[np.int8], patients: NDArray[np.str_]) -> list[tuple[A
 
 def _train(embedding: dict[str, Any], features: NDArray[Any], labels: NDArray[np.int8]) -> Selector:
     scaler = StandardScaler(copy=False)
-    model = LogisticRegression(C=_INVERSE_PENALTY, class_weight="balanced", solver="newton-cholesky")
-    model.fit(scaler.fit_transform(features.astype(np.float64)), labels)
+    # The penalty is set through the weight of the data, since scikit-learn's versions differ on its option.
+    model, weight = LogisticRegression(solver="newton-cholesky"), compute_sample_weight("balanced", labels)
+    model.fit(scaler.fit_transform(features.astype(np.float64)), labels, sample_weight=_INVERSE_PENALTY * weight)
     weights = model.coef_[0] / scaler.scale_
     return Selector(embedding, tuple(weights.tolist()), float(model.intercept_[0] - weights @ scaler.mean_))

@@ -79,6 +79,7 @@ def marked_cache(folder, features, included, patients=None):
     return {"cache": folder / "cache", "regions": folder / "marks", "out": folder / "selector"}
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")
 def test_the_saved_selector_scores_as_scikit_learn_does(tmp_path):
     features = np.random.default_rng(0).normal(3, [1, 10, 0], (3, 40, 3)).astype(np.float16)
     included = features[..., 0] + features[..., 1] / 10 > 4

@@ -31,6 +31,7 @@ def test_cut_offs_and_models_are_applied_unchanged_whatever_the_unit_of_time(com
     assert found.groups.cut_off_low[0] == pytest.approx(home.score.quantile(1 / 3))
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")
 def test_a_logistic_model_and_its_threshold_are_applied_unchanged(compare):
     home, away, columns = cohort(200), cohort(seed=1, prefix="X"), ["age", "probability"]
     reference = compare(home, out="home", scores="probability", label="mutated", covariates="age", threshold=0.3)
