@@ -1,17 +1,15 @@
+from functools import partial
+
 import click
 from tqdm import tqdm
 
 from featcache.extract.api import Extraction, extract
+from featcache.progress import duration
 from featcache_cli.build import subcommand
 from featcache_stats.errors import counted, examples
 
 _STAGES = {"storage": "storage", "decoding": "decoding", "model": "the model"}
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 100 * 60 else f"{seconds / 3600:.1f} h"
+_duration = partial(duration, tenths=True)
 
 
 def _lines(result: Extraction) -> list[str]:

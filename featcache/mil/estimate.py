@@ -6,17 +6,11 @@ from threading import Lock
 from time import monotonic
 
 from featcache.mil.schedule import Schedule
+from featcache.progress import duration
 
 log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 3.0
-
-
-def duration(seconds: float) -> str:
-    """Round a time to seconds, minutes or hours."""
-    if seconds < 100:
-        return f"{max(seconds, 1):.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
 class Estimate:

@@ -16,7 +16,6 @@ from featcache.encoders.networks import build_network
 from featcache.encoders.resolve import from_embedding
 from featcache.mil.bags import Bags
 from featcache.mil.cohort import Patient
-from featcache.mil.estimate import duration
 from featcache.mil.finetune import estimate
 from featcache.mil.finetune.api import FinetuneOptions
 from featcache.mil.finetune.bags import EmbeddedBags, Feed, PixelBags, mixed_precision
@@ -25,7 +24,7 @@ from featcache.mil.finetune.patches import BATCH_SIZE, PatchTraining, patch_sche
 from featcache.mil.finetune.stages import divide
 from featcache.mil.fitting import Task
 from featcache.mil.losses import Classes
-from featcache.progress import progress_bar
+from featcache.progress import duration, progress_bar
 from featcache_stats.errors import UsageError, counted
 from featcache_stats.splits import Split
 
