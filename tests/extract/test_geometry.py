@@ -108,14 +108,16 @@ def test_resnet_on_a_real_slide_agrees_with_plain_timm(tmp_path, shared_data, re
     model = timm.create_model("resnet18.tv_in1k", pretrained=True, num_classes=0).eval()
     for name, footprint in (("resnet18", 224), ("default", 448)):
         group = stored(tmp_path, path.stem, name)
-        patches = [Image.fromarray(openslide_pixels(path, at, (footprint,) * 2)) for at in group["coords"][::4]]
+        patches = [Image.fromarray(openslide_pixels(path, at, (footprint,) * 2)) for at in group["coords"][:]]
         pixels = np.stack([patch.resize((224, 224), Image.Resampling.BOX) for patch in patches]) / 255
         with torch.no_grad():
             plain = model(
                 torch.tensor((pixels - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)).permute(0, 3, 1, 2).float()
             )
         assert (group.attrs["footprint"], group["features"].dtype) == (footprint, np.float16)
-        assert cosines(group["features"][::4], plain).min() > 0.999
+        agreement = cosines(group["features"][:], plain)
+        assert agreement[::4].min() > 0.999
+        assert agreement.min() >= 0.99
 
 
 def test_an_icc_profile_is_applied_only_on_request(tmp_path):
