@@ -10,7 +10,7 @@ from featcache.encoders.forward import AcceleratorEncoder
 from featcache.encoders.load import load_encoder
 from featcache.encoders.resolve import resolve
 from featcache_stats.errors import FeatcacheError, SlideError, UsageError
-from tests.encoders.helpers import cosines, embed, normalised, small_network, tissue_patches
+from tests.encoders.helpers import cosines, embed, normalised, save_timm, small_network, tissue_patches
 
 needs_cuda = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
 # The accelerators' code also runs on a CPU, which has half precision but no streams.
@@ -94,14 +94,17 @@ def test_the_batch_shrinks_until_it_fits(device):
         on_accelerator(Cramped(0), device).embed(patches)
 
 
-@pytest.mark.parametrize("name", [pytest.param(each, marks=needs_cuda) for each in ("resnet18", "dinov2-s")])
-def test_every_gpu_lane_agrees_with_the_cpu(name):
+@pytest.mark.parametrize(
+    "name", [pytest.param(each, marks=needs_cuda) for each in ("resnet18", "vit_small_patch16_224")]
+)
+def test_every_gpu_lane_agrees_with_the_cpu(tmp_path, name):
     patches = tissue_patches(8, 224)
-    encoder = load_encoder(resolve(name), patch_size=224, device="cuda")
+    save_timm(tmp_path, name)
+    encoder = load_encoder(resolve(tmp_path), patch_size=224, device="cuda")
     assert encoder.lanes == 2 * torch.cuda.device_count()
     with ThreadPoolExecutor(encoder.lanes) as pool:
         found = np.stack(list(pool.map(encoder.embed, [patches] * 4 * encoder.lanes)))
-    assert cosines(found, embed(name, patches)).min() > 0.999
+    assert cosines(found, embed(tmp_path, patches)).min() > 0.999
 
 
 @pytest.mark.parametrize(

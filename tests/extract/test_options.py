@@ -17,6 +17,7 @@ from featcache.patches.cutting import Cut
 from featcache.patches.sampling import Sampling
 from featcache.selector.model import Selector
 from featcache_stats.errors import DataError, UsageError
+from tests.encoders.helpers import save_timm
 from tests.extract.helpers import cell_means, colors, cosines, expected_colors, slide, stored
 from tests.slides.helpers import difference, needs_cucim
 
@@ -194,7 +195,8 @@ def test_auto_decodes_on_a_device_only_where_it_is_right_and_faster(monkeypatch,
 @pytest.mark.parametrize("reader", ["auto", "cucim"])
 def test_a_gpu_gives_the_cpus_features(tmp_path, cache, codec, reader):
     path = slide(tmp_path / "a.svs", codec=codec, mpp=0.25)
-    extract(path, cache=cache, mpp=0.5, device="cpu", name="cpu")
-    extract(path, cache=cache, mpp=0.5, device="cuda", reader=reader, name="gpu")
+    save_timm(tmp_path / "model", "resnet18")
+    extract(path, cache=cache, encoder=tmp_path / "model", mpp=0.5, device="cpu", name="cpu")
+    extract(path, cache=cache, encoder=tmp_path / "model", mpp=0.5, device="cuda", reader=reader, name="gpu")
     assert stored(cache, "a", "gpu").attrs["device"] == "cuda"
     assert cosines(*(stored(cache, "a", name)["features"][:] for name in ("cpu", "gpu"))).min() > 0.995
