@@ -1,6 +1,6 @@
 """Extraction, timed through the command, beside the loops that it replaces. All slides are synthetic.
 
-python -m benchmarks.extraction [PART...]      reading, scaling, networks, memory, many, gpu
+python -m benchmarks.extraction [PART...]      reading, scaling, networks, memory, many
 """
 
 import itertools
@@ -19,19 +19,22 @@ from typing import Any
 
 import numpy as np
 import psutil
-import timm
-import torch
-from safetensors.torch import save_file
 
-from benchmarks.extraction_loops import PATCH_SIZE, PlainPatches, network_rate, plain_rate
-from benchmarks.extraction_slides import FOLDER, SLIDES, slide, small_slides
+from benchmarks.extraction_loops import PATCH_SIZE, PlainPatches, floor_rate, network_rate, plain_rate
+from benchmarks.extraction_slides import SLIDES, slide, small_slides
 from benchmarks.parts import Row, run_parts
 from featcache.cache.store import Cache
 from featcache.encoders.load import load_encoder
 from featcache.encoders.resolve import resolve
 from featcache_stats.cpus import usable_cpus
 
-JPEG_SLIDES = ("40x-rgb-240-dense", "40x-ycbcr-256-sparse", "20x-rgb-256-dense", "20x-ycbcr-240-sparse")
+JPEG_SLIDES = (
+    "40x-rgb-240-dense",
+    "40x-ycbcr-256-sparse",
+    "20x-rgb-256-dense",
+    "20x-ycbcr-240-sparse",
+    "40x-rgb-240-light",
+)
 COLORS = ("--encoder", "colors")
 
 
@@ -43,21 +46,23 @@ class Run:
     patches: int
     seconds: float
     cpu_seconds: float
-    memory: int  # the peak of resident bytes, summed over the command and its decoders
+    memory: int  # if watched: the peak of resident bytes in the command and its decoders, shared ones counted once
 
     @property
     def rate(self) -> float:
         return self.patches / self.seconds
 
     def sample(self, path: Path, count: int) -> PlainPatches:
-        """The same patches for a baseline: `count` in a row from the middle of a slide."""
+        """The same patches for a baseline: `count` in a row from the middle of a slide, round and round."""
         features = Cache(self.cache).open_set()
         coords = features.coords(path.stem)
         first = max(0, (len(coords) - count) // 2)
-        return PlainPatches(path, coords[first : first + count], features.record(path.stem).footprint or 0)
+        return PlainPatches(path, np.resize(coords[first:], (count, 2)), features.record(path.stem).footprint or 0)
 
 
-def extract(scratch: Path, *words: Any, cache: Path | None = None, cores: int | None = None) -> Run:
+def extract(
+    scratch: Path, *words: Any, cache: Path | None = None, cores: int | None = None, watch: bool = False
+) -> Run:
     cache = cache or Path(tempfile.mkdtemp(dir=scratch))
     command = [Path(sys.executable).with_name("featcache"), "extract", *words, "--cache", cache, "--json"]
     started, before, memory = time.perf_counter(), os.times(), 0
@@ -65,10 +70,11 @@ def extract(scratch: Path, *words: Any, cache: Path | None = None, cores: int | 
         process = psutil.Popen(list(map(str, command)), stdout=output, stderr=subprocess.DEVNULL)
         if cores:
             process.cpu_affinity(process.cpu_affinity()[:cores])
-        while process.poll() is None:
+        while watch and process.poll() is None:
             with suppress(psutil.Error):
-                memory = max(memory, sum(each.memory_info().rss for each in (process, *process.children())))
+                memory = max(memory, sum(each.memory_full_info().pss for each in (process, *process.children())))
             time.sleep(0.05)
+        process.communicate()
         seconds, after = time.perf_counter() - started, os.times()
         output.seek(0)
         result = json.load(output)
@@ -100,13 +106,14 @@ def reading(scratch: Path) -> Iterator[Row]:
     for (mpp, count), name in itertools.product(((0.5, 3), (1.0, 12)), (*JPEG_SLIDES, "40x-jpeg2000-256")):
         path, jpeg = slide(name), name in JPEG_SLIDES
         run = extract(scratch, copies(scratch, path, count), *COLORS, "--mpp", mpp)
-        plain = plain_rate(run.sample(path, 400 if jpeg else 150))
-        work = f"No model, {name} to {mpp} µm/px, {run.patches:,} patches"
+        sample = run.sample(path, 1500 if jpeg else 150)
+        plain, floor = plain_rate(sample), floor_rate(path, sample.footprint)
+        work = f"No model, {name} to {mpp} µm/px, {run.patches:,} patches; decoding alone {floor:,.0f}"
         yield compared(work, run.patches / run.cpu_seconds, plain, "/CPU-s", "≥ 4× the plain loop" if jpeg else "")
 
 
 def scaling(scratch: Path) -> Iterator[Row]:
-    paths = [slide(name) for name in JPEG_SLIDES[::2]]
+    paths = [slide(name) for name in JPEG_SLIDES[:3:2]]
     counts = sorted({usable_cpus(), *(count for count in (1, 2, 4, 8) if count < usable_cpus())})
     rates = {cores: extract(scratch, *paths, *COLORS, "--mpp", 0.5, cores=cores).rate for cores in counts}
     for cores in counts[1:]:
@@ -152,13 +159,15 @@ def networks(scratch: Path) -> Iterator[Row]:
 
 def memory(scratch: Path) -> Iterator[Row]:
     name = "40x-ycbcr-256-sparse"
-    run = extract(scratch, slide(name), *COLORS, "--mpp", 0.25, "--keep-pixels", 1000)
+    run = extract(scratch, slide(name), *COLORS, "--mpp", 0.25, "--keep-pixels", 1000, watch=True)
     size = f"{SLIDES[name].width:,} × {SLIDES[name].height:,} px, {run.patches:,} patches"
     yield f"Peak memory, {size}", f"{run.memory / 1e6:,.0f} MB", "", "", "< 2,000 MB"
+    run = extract(scratch, copies(scratch, slide(name), 8), *COLORS, "--mpp", 0.5, watch=True)
+    yield "Peak memory, 8 such slides at 0.5 µm/px", f"{run.memory / 1e6:,.0f} MB", "", "", "< 2,000 MB"
 
 
 def many(scratch: Path) -> Iterator[Row]:
-    run = extract(scratch, small_slides(500), *COLORS)
+    run = extract(scratch, small_slides(500), *COLORS, watch=True)
     yield "500 small slides", f"{run.seconds:.1f} s, {run.memory / 1e6:,.0f} MB", "", "", "< 2,000 MB"
     run = extract(scratch, small_slides(1000), *COLORS, cache=run.cache)
     moved = scratch / "moved"
@@ -169,35 +178,5 @@ def many(scratch: Path) -> Iterator[Row]:
     yield f"Rerun over 1,000 moved slides, {rerun.patches} patches redone", f"{rerun.seconds:.2f} s", "", "", "< 2 s"
 
 
-def untrained(architecture: str) -> Path:
-    """A model folder with random weights, which run as fast as trained ones and need no download."""
-    folder = FOLDER / architecture
-    if not folder.exists():
-        folder.mkdir(parents=True)
-        save_file(timm.create_model(architecture, num_classes=0).state_dict(), folder / "model.safetensors")
-        (folder / "config.json").write_text(json.dumps({"architecture": architecture, "num_classes": 0}))
-    return folder
-
-
-def gpu(scratch: Path) -> Iterator[Row]:
-    if not torch.cuda.is_available():
-        yield "GPU", "not run: no CUDA device", "", "", ""
-        return
-    path = slide(JPEG_SLIDES[0])
-    cohort = copies(scratch, path, 12)
-    for architecture, target in (
-        ("resnet18", "≥ 8,000/s on an H100"),
-        ("vit_large_patch16_224", "≥ 2× the plain loop"),
-    ):
-        folder = str(untrained(architecture))
-        for reader in ("cucim", "auto"):
-            words = "--encoder", folder, "--reader", reader
-            run = extract(scratch, cohort, *words, "--mpp", 0.5)
-            steady, patches = steady_rate(scratch, run, *words), run.sample(path, 8000)
-            plain = network_rate(patches, architecture, device="cuda", batch_size=128, workers=usable_cpus(), threads=1)
-            yield compared(f"GPU, {architecture}, --reader {reader}", steady, plain, "/s", target)
-        yield compared(f"GPU, {architecture}", steady, ready_rate(folder, "cuda"), "/s", "≥ 0.9× ready batches")
-
-
 if __name__ == "__main__":
-    run_parts([reading, scaling, networks, memory, many, gpu])
+    run_parts([reading, scaling, networks, memory, many])

@@ -1,6 +1,7 @@
 """The baselines: the loops that researchers write by hand around OpenSlide."""
 
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import Compose, Normalize, ToTensor
 
 from featcache.encoders.spec import IMAGENET_MEAN, IMAGENET_STD
+from featcache.patches.mosaic import choose_zoom
+from featcache.slides.tiff import TiffReader
 
 PATCH_SIZE = 224
 
@@ -21,8 +24,8 @@ PATCH_SIZE = 224
 class PlainPatches(Dataset[torch.Tensor]):
     """`read_region` a patch from the coarsest level that is fine enough, PIL's resize, ToTensor and Normalize."""
 
-    def __init__(self, path: Path, coords: NDArray[Any], footprint: float) -> None:
-        self._path, self._coords, self._footprint = path, coords.tolist(), footprint
+    def __init__(self, path: Path, coords: NDArray[Any], footprint: int) -> None:
+        self._path, self._coords, self.footprint = path, coords.tolist(), footprint
         self._slide: OpenSlide | None = None
         self._transform = Compose([ToTensor(), Normalize(IMAGENET_MEAN, IMAGENET_STD)])
 
@@ -31,8 +34,8 @@ class PlainPatches(Dataset[torch.Tensor]):
 
     def __getitem__(self, index: int) -> torch.Tensor:
         slide = self._slide = self._slide or OpenSlide(self._path)
-        level = slide.get_best_level_for_downsample(1.05 * self._footprint / PATCH_SIZE)
-        side = round(self._footprint / slide.level_downsamples[level])
+        level = slide.get_best_level_for_downsample(1.05 * self.footprint / PATCH_SIZE)
+        side = round(self.footprint / slide.level_downsamples[level])
         patch = slide.read_region(self._coords[index], level, (side, side)).convert("RGB")
         return self._transform(patch.resize((PATCH_SIZE, PATCH_SIZE), Image.Resampling.BILINEAR))
 
@@ -50,7 +53,7 @@ def plain_rate(patches: PlainPatches) -> float:
 def network_rate(
     patches: PlainPatches, name: str, *, device: str, batch_size: int, workers: int, threads: int
 ) -> float:
-    """Patches a second of the plain loop with a channels-last timm model, not counting the first batch."""
+    """Patches a second of the plain loop with a channels-last timm model, not counting each worker's first batch."""
     torch.set_num_threads(threads)
     model = timm.create_model(name, num_classes=0).eval().to(device, memory_format=torch.channels_last)
     loader = DataLoader(patches, batch_size, num_workers=workers, pin_memory=device == "cuda")
@@ -59,4 +62,18 @@ def network_rate(
         for batch in loader:
             model(batch.to(device, memory_format=torch.channels_last, non_blocking=True)).cpu()
             ends.append(time.perf_counter())
-    return (len(patches) - batch_size) / float(np.ptp(ends))
+    # Workers start together and so deliver in rounds, of which only whole ones are counted.
+    rounds = ends[: len(patches) // batch_size][max(workers, 1) - 1 :: max(workers, 1)]
+    return batch_size * max(workers, 1) * (len(rounds) - 1) / float(np.ptp(rounds))
+
+
+def floor_rate(path: Path, footprint: int) -> float:
+    """Patches a second if one core did nothing but decode their tiles, once each, with libjpeg-turbo."""
+    with closing(TiffReader(path)) as reader:
+        index, shrink = choose_zoom(reader.levels, footprint / PATCH_SIZE)
+        level, around = reader.levels[index], range(-4, 4)
+        positions = [(level.rows // 2 + down, level.columns // 2 + across) for down in around for across in around]
+        started, tiles = time.perf_counter(), 0
+        while (elapsed := time.perf_counter() - started) < 1:
+            tiles += sum(len(reader.read_tiles(index, [each], shrink)) for each in positions)
+    return tiles / elapsed * level.tile_width * level.tile_height * (level.downsample / footprint) ** 2

@@ -17,7 +17,6 @@ from featcache_stats.files import replacing
 FOLDER = Path(__file__).parent / "data" / "extraction"
 DOWNSAMPLES = (1, 4, 16)
 _TEXTURE_TILES = 4  # each way
-_GRAIN = 9  # of 255; this much noise makes JPEG tiles about as large, and as slow to decode, as a scanner's
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,8 @@ class Kind:
     width: int
     height: int
     fill: float  # the share that is tissue
+    # Noise, of 255, which decides a tile's size and so its time to decode. A 240 px RGB tile of tissue takes 29 kB.
+    grain: float = 9
 
 
 # A scanner's sizes seldom divide by 4, so its levels are 4.0002 times smaller and OpenSlide resamples them. The largest
@@ -37,6 +38,8 @@ SLIDES = {
     "40x-ycbcr-256-sparse": Kind(0.248, 256, "jpeg-ycbcr", 100_000, 80_000, 0.2),
     "20x-rgb-256-dense": Kind(0.5015, 256, "jpeg-rgb", 35_857, 28_070, 0.7),
     "20x-ycbcr-240-sparse": Kind(0.494, 240, "jpeg-ycbcr", 59_763, 44_015, 0.25),
+    # Its tiles have the size of those on the tissue of a real Aperio slide, CMU-1: 22 kB.
+    "40x-rgb-240-light": Kind(0.2525, 240, "jpeg-rgb", 55_999, 44_123, 0.7, grain=7),
     "40x-jpeg2000-256": Kind(0.2525, 256, "jpeg2000-ycbcr", 15_937, 12_046, 0.6),
     "40x-for-networks": Kind(0.2525, 240, "jpeg-rgb", 39_841, 32_019, 0.7),
 }
@@ -89,5 +92,5 @@ def _tile(kind: Kind, downsample: int, number: int, left: int, top: int, right: 
 def _texture(kind: Kind, downsample: int) -> NDArray[np.uint8]:
     side = _TEXTURE_TILES * kind.tile
     tissue = draw_tissue(side, side, mpp=kind.mpp * downsample, nuclei=3000, fill=1)
-    grain = np.random.default_rng(0).normal(0, _GRAIN, (side, side, 1))
+    grain = np.random.default_rng(0).normal(0, kind.grain, (side, side, 1))
     return np.asarray(cv2.convertScaleAbs(tissue + grain), np.uint8)

@@ -10,7 +10,7 @@ from featcache.encoders.spec import EncoderSpec
 from featcache_stats.errors import SlideError
 
 Features = NDArray[np.float32]
-# (n, h, w, 3) uint8: a NumPy array, or a torch tensor that a GPU decoded.
+# (n, h, w, 3) uint8: a NumPy array, or a torch tensor that a GPU resized.
 Patches = Any
 
 

@@ -4,7 +4,7 @@ import copy
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from queue import SimpleQueue
 
 import numpy as np
@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from featcache.encoders.augment import augment
 from featcache.encoders.base import Encoder, Features, Patches
 from featcache.encoders.fusing import accelerate
-from featcache.encoders.networks import build_network
+from featcache.encoders.halving import in_half_precision
+from featcache.encoders.networks import Network, build_network
 from featcache.encoders.spec import USUAL_PATCH_SIZE, EncoderSpec
 from featcache_stats.errors import FeatcacheError
 
@@ -35,14 +36,11 @@ class CpuEncoder(Encoder):
         self._threads = torch.get_num_threads()
         with self._single_threaded():
             network, self.width = build_network(spec, patch_size)
-            shape = (scaled_batch(_TRIAL_BATCH, patch_size), patch_size, patch_size, 3)
-            noise = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
-            self._network = accelerate(network, torch.from_numpy(noise))
+            self._network = accelerate(network, _noise(patch_size))
 
     def _run(self, patches: Patches, draws: Tensor | None = None) -> Features:
         with self._single_threaded(), torch.inference_mode():
-            pixels = _as_tensor(patches).cpu()
-            batches = _batches(pixels, draws, self.batch_size)
+            batches = _batches(_as_tensor(patches), draws, self.batch_size, torch.device("cpu"))
             return torch.cat([self._network(batch) for batch in batches]).float().numpy()
 
     @contextmanager
@@ -58,9 +56,10 @@ class CpuEncoder(Encoder):
 
 @dataclass(frozen=True)
 class _Lane:
-    network: nn.Module
+    half: nn.Module
+    full: nn.Module  # in float32
     device: torch.device
-    stream: torch.cuda.Stream | None
+    stream: torch.cuda.Stream | None = None
 
 
 class AcceleratorEncoder(Encoder):
@@ -73,48 +72,61 @@ class AcceleratorEncoder(Encoder):
         network, self.width = build_network(spec, patch_size)
         self.device = devices[0].type
         self._free: SimpleQueue[_Lane] = SimpleQueue()
-        placed = [(copy.deepcopy(network).to(device), device) for device in devices]
+        placed = [self._place(network, device, _noise(patch_size)) for device in devices]
         # Only CUDA has streams, and Apple's MPS must not be called from two threads at once.
-        for replica, device in placed * (2 if self.device == "cuda" else 1):
-            self._free.put(_Lane(replica, device, torch.cuda.Stream(device) if self.device == "cuda" else None))
+        for lane in placed * (2 if self.device == "cuda" else 1):
+            self._free.put(replace(lane, stream=torch.cuda.Stream(lane.device)) if self.device == "cuda" else lane)
         self.lanes = self._free.qsize()
         # The first call finds the size that fits.
         self.batch_size = scaled_batch(_LARGEST_GPU_BATCH, patch_size)
+
+    def _place(self, network: Network, device: torch.device, sample: Tensor) -> _Lane:
+        try:
+            full = copy.deepcopy(network).to(device)
+            half = in_half_precision(full, sample.to(device))
+        except torch.OutOfMemoryError:
+            raise self._no_room(device, "the weights") from None
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)  # the lanes' streams do not wait for this one
+        return _Lane(half, full, device)
+
+    def _no_room(self, device: torch.device, what: str) -> FeatcacheError:
+        return FeatcacheError(
+            f'{device} has too little free memory for {what} of "{self.spec.name}"; stop other programs on it, or use '
+            "--device cpu"
+        )
 
     def _run(self, patches: Patches, draws: Tensor | None = None) -> Features:
         pixels = _as_tensor(patches)
         lane = self._free.get()
         try:
-            if pixels.is_cuda:
-                torch.cuda.current_stream(pixels.device).synchronize()
-            elif lane.stream:
-                pixels = pixels.pin_memory()
+            if lane.stream and pixels.is_cuda:
+                lane.stream.wait_stream(torch.cuda.current_stream(pixels.device))
             with torch.cuda.stream(lane.stream) if lane.stream else nullcontext(), torch.inference_mode():
-                features = self._within_memory(lane, pixels, draws, half=True)
+                features = self._within_memory(lane, lane.half, pixels, draws)
                 overflowed = ~features.isfinite().all(1)
                 if overflowed.any():
                     again = None if draws is None else draws[overflowed]
-                    features[overflowed] = self._within_memory(lane, pixels[overflowed], again, half=False)
+                    features[overflowed] = self._within_memory(lane, lane.full, pixels[overflowed], again)
                 return features.numpy()
         finally:
             self._free.put(lane)
 
-    def _within_memory(self, lane: _Lane, pixels: Tensor, draws: Tensor | None, *, half: bool) -> Tensor:
+    def _within_memory(self, lane: _Lane, network: nn.Module, pixels: Tensor, draws: Tensor | None) -> Tensor:
         while True:
             size = min(self.batch_size, len(pixels))
             try:
-                with torch.autocast(lane.device.type, torch.float16, enabled=half):
-                    batches = _batches(pixels.to(lane.device, non_blocking=lane.stream is not None), draws, size)
-                    return torch.cat([lane.network(batch).float() for batch in batches]).cpu()
+                batches = _batches(pixels, draws, size, lane.device)
+                features = torch.cat([network(batch).float() for batch in batches])
+                if lane.stream:  # sleep, where the copy below would keep a decoder's core spinning
+                    lane.stream.record_event(torch.cuda.Event(blocking=True)).synchronize()
+                return features.cpu()
             except RuntimeError as error:
                 # MPS raises no OutOfMemoryError.
                 if "out of memory" not in str(error):
                     raise
                 if size == 1:
-                    raise FeatcacheError(
-                        f'{lane.device} has too little free memory for one patch of "{self.spec.name}"; stop other '
-                        "programs on it, or use --device cpu"
-                    ) from None
+                    raise self._no_room(lane.device, "one patch") from None
             self.batch_size = min(self.batch_size, size // 2)
             log.info("%s ran out of memory; going on with batches of %d", lane.device, self.batch_size)
 
@@ -124,12 +136,19 @@ def scaled_batch(batch_size: int, patch_size: int) -> int:
     return max(1, round(batch_size * (USUAL_PATCH_SIZE / patch_size) ** 2))
 
 
+def _noise(patch_size: int) -> Tensor:
+    """A few patches on which a rewritten network is tried."""
+    shape = (scaled_batch(_TRIAL_BATCH, patch_size), patch_size, patch_size, 3)
+    return torch.from_numpy(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))
+
+
 def _as_tensor(patches: Patches) -> Tensor:
     return patches if isinstance(patches, Tensor) else torch.from_numpy(np.require(patches, requirements=["C", "W"]))
 
 
-def _batches(pixels: Tensor, draws: Tensor | None, size: int) -> Iterator[Tensor]:
+def _batches(pixels: Tensor, draws: Tensor | None, size: int, device: torch.device) -> Iterator[Tensor]:
     """Cut into batches of at most `size` and nearly equal length, since a short last batch runs slowly."""
     for rows in np.array_split(np.arange(len(pixels)), -(-len(pixels) // size)):
         part = slice(rows[0], rows[-1] + 1)
-        yield pixels[part] if draws is None else augment(pixels[part], draws[part])
+        batch = pixels[part].to(device)
+        yield batch if draws is None else augment(batch, draws[part])

@@ -5,23 +5,21 @@ They are plain subprocesses: multiprocessing would import the user's script agai
 
 import atexit
 import os
-import pickle
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+from featcache.extract.channel import ParentEnd
 from featcache.slides.errors import ReaderError
 
 _SERVE = "from featcache.extract.tasks import serve; serve()"
-_SOCKET_BYTES = 4 * 2**20
 _ENVIRONMENT = {
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"),
     # Otherwise glibc hands each batch's memory back to the system, and faults it in again for the next.
@@ -36,26 +34,26 @@ _idle: defaultdict[int, list["Decoder"]] = defaultdict(list)  # by process id, s
 
 class Decoder:
     def __init__(self) -> None:
-        self._socket, theirs = socket.socketpair()
-        self._answers = self._socket.makefile("rb")
+        self._channel = ParentEnd()
         self._noise = tempfile.TemporaryFile()  # noqa: SIM115
-        with theirs:
-            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
+        with self._channel.theirs as theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _SERVE],
+                [sys.executable, "-P", "-c", _SERVE, *map(str, self._channel.descriptors)],
                 stdin=theirs.fileno(),
                 stdout=self._noise,  # libraries print about drivers and odd tags
                 stderr=self._noise,
+                pass_fds=self._channel.descriptors,
                 env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))},
                 start_new_session=True,  # Ctrl-C is for the parent, and a decoder ends when its socket closes
             )
 
     def run(self, task: str, arguments: tuple[Any, ...], take: Callable[[Any], None]) -> None:
-        """Run the generator `task` of featcache.extract.tasks, and hand each thing that it yields to `take`."""
-        with suppress(OSError):  # a dead decoder shows itself when its answer is read
-            self._socket.sendall(pickle.dumps((task, arguments)))
+        """Run the generator `task` of featcache.extract.tasks, and hand each thing that it yields to `take`.
+
+        A batch's pixels are only lent: `take` copies what it keeps.
+        """
         error = None
-        while (answer := self._receive()) is not None:
+        for answer in self._answers((task, arguments)):
             if isinstance(answer, Exception):
                 error = answer
             else:
@@ -67,10 +65,10 @@ class Decoder:
         if error:
             raise error
 
-    def _receive(self) -> Any:
+    def _answers(self, request: Any) -> Iterator[Any]:
         try:
-            return pickle.load(self._answers)
-        except (EOFError, OSError, pickle.UnpicklingError):
+            yield from self._channel.ask(request)
+        except EOFError:
             status = self.process.wait()
             self._noise.seek(0)
             last_words = self._noise.read().decode(errors="replace").strip().rpartition("\n")[2]
@@ -82,8 +80,8 @@ class Decoder:
     def close(self) -> None:
         self.process.kill()
         self.process.wait()
-        for each in (self._answers, self._socket, self._noise):
-            each.close()
+        self._channel.close()
+        self._noise.close()
 
 
 class Decoders:
@@ -101,7 +99,7 @@ class Decoders:
         return self._threads.submit(self._run, task, arguments, take)
 
     def call(self, task: str, *arguments: Any) -> Any:
-        """Run a task that yields one thing, and wait for that."""
+        """Run a task that yields one thing, which is no batch, and wait for that."""
         answers: list[Any] = []
         self.submit(task, *arguments, take=answers.append).result()
         return answers[0]

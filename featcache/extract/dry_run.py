@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
@@ -17,10 +18,10 @@ from featcache.encoders.spec import EncoderSpec
 from featcache.extract.api import Estimate, ExtractOptions
 from featcache.extract.decoders import Decoders
 from featcache.extract.embedding import Model
-from featcache.extract.pipeline import MAX_DECODERS, overlapped, strips, with_any_reader
+from featcache.extract.pipeline import MAX_DECODERS, blocks, overlapped, with_any_reader
 from featcache.extract.plan import Job, Outcome, Plan
 from featcache.extract.triage import Triage
-from featcache.patches.cutting import Cut
+from featcache.patches.cutting import Batch, Cut
 from featcache.patches.grid import Survey
 from featcache.progress import progress_bar
 from featcache.slides.reader import Pixels
@@ -88,10 +89,13 @@ class _Rehearsal:
     def _survey_with(self, job: Job, reader: str) -> Outcome:
         plan, slide_id = self._plan, job.source.slide_id
         survey, *surveying = self._decoders.call("survey", job, reader, plan.sampling, plan.slide_mpp)
-        rows = max(strips(survey, reader), key=len)
+        rows = max(blocks(survey, reader, 1), key=len)
         rows = rows[max(0, (len(rows) - _TIMED_PATCHES) // 2) :][:_TIMED_PATCHES]
         cut = Cut(survey.footprint, plan.sampling, plan.icc, len(rows))
-        batch, *cutting = self._decoders.call("cut", job, reader, cut, rows, survey.coords[rows])
+        timed: list[tuple[Batch, float, float]] = []
+        where = rows, survey.coords[rows]
+        self._decoders.submit("cut", job, reader, cut, *where, take=lambda lent: timed.append(deepcopy(lent))).result()
+        ((batch, *cutting),) = timed
         count = len(survey.coords)
         decoding = (sum(surveying) + sum(cutting) * count / len(rows)) / self._decoders.count
         embedding = sum(self._model_seconds[name] for name in job.sets) * count * (1 + job.views)

@@ -9,19 +9,23 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from featcache.cache.pixels import PixelSpool, encode_image
 from featcache.cache.slide import SlideData, SlideRecord
+from featcache.encoders.base import Patches, on_host
 from featcache.encoders.load import Encoder, load_encoder
 from featcache.encoders.spec import USUAL_PATCH_SIZE, EncoderSpec
 from featcache.extract.plan import Job, Outcome, Plan
 from featcache_stats.cpus import usable_cpus
 
-# In patches of the usual size. Larger batches would only cost memory, since every decoder holds one.
+if TYPE_CHECKING:
+    from featcache.patches.on_device import Finisher
+
+# In patches of the usual size. Larger batches would only cost memory, since every decoder holds two.
 _LARGEST_BATCH = {"cpu": 32, "accelerator": 128}
 _IN_MEMORY_BYTES = 32 * 2**20
 _ROWS_AT_ONCE = 1024
@@ -36,12 +40,23 @@ def load_encoders(plan: Plan) -> dict[EncoderSpec, Encoder]:
     return {spec: load_encoder(spec, patch_size=plan.sampling.patch_size, device=plan.device) for spec in specs}
 
 
+def _finisher(plan: Plan, encoders: Mapping[EncoderSpec, Encoder]) -> "Finisher | None":
+    """Patches are resized and measured on a GPU, unless something on the CPU needs them after that."""
+    if plan.icc or any(encoder.device != "cuda" or spec.stain != "none" for spec, encoder in encoders.items()):
+        return None
+    from featcache.encoders.devices import choose_devices
+    from featcache.patches.on_device import Finisher
+
+    return Finisher(plan.sampling, choose_devices(plan.device)[0])
+
+
 class Model:
     """A plan's encoders behind a short queue, which holds decoding back when the model is the slower."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.encoders = plan, load_encoders(plan)
         import_module("featcache.cache.commit")  # here, so that importing zarr is not counted as waiting on storage
+        self.finisher = _finisher(plan, self.encoders)
         self.workers = plan.workers or usable_cpus()
         lanes = max(encoder.lanes for encoder in self.encoders.values())
         # Stain normalisation runs on the calling thread, even where the network does not.
@@ -99,7 +114,7 @@ class Bag:
         with self._lock:
             self.busy.update({stage: seconds})
 
-    def _embed(self, rows: NDArray[np.intp], pixels: NDArray[np.uint8], quality: dict[str, NDArray[Any]]) -> None:
+    def _embed(self, rows: NDArray[np.intp], pixels: Patches, quality: dict[str, NDArray[Any]]) -> None:
         started, encoders = time.perf_counter(), self._model.encoders
         features = {spec: encoders[spec].embed(pixels) for spec in self._features}
         for spec, values in features.items():
@@ -158,10 +173,10 @@ class _BestPixels:
         self._best: list[tuple[float, int]] = []  # a heap of merits and rows
         self._contenders = PixelSpool() if limit else None
 
-    def offer(self, rows: NDArray[np.intp], merits: NDArray[Any], pixels: NDArray[np.uint8]) -> None:
+    def offer(self, rows: NDArray[np.intp], merits: NDArray[Any], pixels: Patches) -> None:
         if self._contenders is None:
             return
-        for row, merit, patch in zip(rows.tolist(), merits.tolist(), pixels, strict=True):
+        for row, merit, patch in zip(rows.tolist(), merits.tolist(), on_host(pixels), strict=True):
             with self._lock:
                 heapq.heappush(self._best, (merit, row))
                 beaten = len(self._best) > self._limit and heapq.heappop(self._best)[1] == row

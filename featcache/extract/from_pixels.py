@@ -17,7 +17,7 @@ from featcache.extract.plan import Job, Outcome, Plan
 def embed_kept_pixels(plan: Plan, jobs: Sequence[Job], source: FeatureSet, advance: Advance) -> Iterator[Outcome]:
     model = Model(plan)
     with ThreadPoolExecutor(model.workers + 1, "slide") as threads, closing(model):
-        yield from overlapped(threads, partial(_embed_slide, model, source, advance), jobs, model.workers + 1)
+        yield from overlapped(threads, partial(_embed_slide, model, source, advance), jobs, model.workers)
 
 
 def _embed_slide(model: Model, source: FeatureSet, advance: Advance, job: Job) -> Outcome:

@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-from dataclasses import replace
 from importlib.util import find_spec
 from typing import NamedTuple
 
@@ -16,15 +15,13 @@ from featcache.patches.cutting import Cut
 from featcache.slides.errors import ReaderError, UnsupportedError
 
 _DECODERS_A_GPU = 2  # each holds a CUDA context
-# A CPU core still checks every tile, which is over half the work of decoding it.
-_BEST_SPEED_UP = 2
-_TRIAL_PATCHES = 128
+_COMPARED = 16  # patches, spread over the slide
 
 log = logging.getLogger(__name__)
 
 
 class Gpu(NamedTuple):
-    device: str
+    reader: str
     decoders: Decoders
 
 
@@ -37,33 +34,30 @@ def decoding_devices(model: Model) -> list[str]:
 
 
 class GpuDecoding:
-    """`--reader cucim` decodes on the GPUs wherever that is right, and `auto` only where it is also faster."""
+    """`--reader cucim` decodes on the GPUs wherever that is right.
 
-    def __init__(self, model: Model, cpu_decoders: int) -> None:
-        self._reader = model.plan.reader
-        devices = decoding_devices(model) if self._reader in ("auto", "cucim") else []
-        self._gpus = [Gpu(device, Decoders(_DECODERS_A_GPU, reusable=False)) for device in devices]
+    `auto` never does: checking a tile, which cuCIM leaves to a CPU, is most of the work of decoding it.
+    """
+
+    def __init__(self, model: Model) -> None:
+        devices = decoding_devices(model) if model.plan.reader == "cucim" else []
+        self._gpus = [Gpu(f"cucim on {device}", Decoders(_DECODERS_A_GPU, reusable=False)) for device in devices]
         self._turns = itertools.cycle(self._gpus)
-        self._needed = cpu_decoders / (_DECODERS_A_GPU * len(devices)) if devices and self._reader == "auto" else 0.0
-        self._worth_trying = bool(devices) and self._needed < _BEST_SPEED_UP
 
-    def choose(self, job: Job, reader: str, cut: Cut, coords: NDArray[np.int32]) -> Gpu | None:
-        """Return the GPU that is to decode this slide, after a trial on some of the patches at `coords`."""
-        if not self._worth_trying or reader not in ("tiff", "cucim"):
+    def choose(self, job: Job, cut: Cut, coords: NDArray[np.int32]) -> Gpu | None:
+        """Return the GPU that is to decode this slide, if it gives the CPU's pixels under a few of these patches."""
+        if not self._gpus:
             return None
-        gpu = next(self._turns)
+        gpu, slide_id = next(self._turns), job.source.slide_id
         try:
-            speed_up = gpu.decoders.call("try_device", job, replace(cut, device=gpu.device), coords[:_TRIAL_PATCHES])
+            if gpu.decoders.call("decodes_alike", job, gpu.reader, cut, coords[:: -(-len(coords) // _COMPARED)]):
+                return gpu
+            log.info("%s is decoded on the CPU, since %s gives other colours", slide_id, gpu.reader)
         except UnsupportedError:
-            return None
+            pass
         except ReaderError as error:
-            log.info("%s is decoded on the CPU, since %s failed: %s", job.source.slide_id, gpu.device, error)
-            return None
-        if not speed_up:
-            log.info("%s is decoded on the CPU, since %s gives other colours", job.source.slide_id, gpu.device)
-        elif speed_up <= self._needed:
-            self._worth_trying = False
-        return gpu if speed_up > self._needed else None
+            log.info("%s is decoded on the CPU, since %s failed: %s", slide_id, gpu.reader, error)
+        return None
 
     def close(self) -> None:
         for gpu in self._gpus:

@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -28,10 +27,9 @@ from featcache_stats.errors import DamagedSlideError, SlideError
 MAX_DECODERS = 16  # each takes about 90 MB
 MAX_UNREADABLE = 0.25  # of a slide's patches
 _MUCH_PEN = 0.4
-# A decoder's task is a strip of the grid. Only tiles under a strip's border are decoded twice.
-_STRIP_COLUMNS, _STRIP_PATCHES = 32, 1024
-# Three slides at once keep every stage busy; more are let in while they are small.
-_SLIDES_AT_ONCE, _SMALL_BYTES = 3, 256 * 2**20
+# A decoder's task is a block of the grid. Only tiles under a block's border are decoded twice, so larger is cheaper.
+_BLOCK_COLUMNS, _FEWEST_PATCHES, _MOST_PATCHES = 64, 256, 4096
+_SMALL_BYTES = 256 * 2**20
 
 Advance = Callable[[str, float], None]  # is told a slide's id, and a share of it that has just been decoded
 T = TypeVar("T")
@@ -44,18 +42,25 @@ def extract_slides(plan: Plan, jobs: Sequence[Job], advance: Advance = lambda *_
     with ExitStack() as stack:
         model = Model(plan)
         # Closed in reverse: once the model and the decoders stop, the slides' threads end at once.
-        threads = stack.enter_context(ThreadPoolExecutor(model.workers + _SLIDES_AT_ONCE, "slide"))
-        decoders = stack.enter_context(closing(Decoders(min(model.workers, MAX_DECODERS))))
-        gpus = stack.enter_context(closing(GpuDecoding(model, decoders.count)))
+        count = min(model.workers, MAX_DECODERS)
+        threads = stack.enter_context(ThreadPoolExecutor(2 * count + 1, "slide"))
+        decoders = stack.enter_context(closing(Decoders(count)))
+        gpus = stack.enter_context(closing(GpuDecoding(model)))
         stack.callback(model.close)
-        pipeline = _Pipeline(model, decoders, gpus, advance)
-        yield from overlapped(threads, pipeline.extract, jobs, 2 * decoders.count)
+        pipeline = _Pipeline(model, decoders, gpus, advance, jobs)
+        yield from overlapped(threads, pipeline.extract, jobs, count)
+
+
+def _slides_at_once(workers: int) -> int:
+    """Enough to keep the workers busy while some slides are surveyed and others are written."""
+    return max(3, 2 + workers // 4)
 
 
 def overlapped(
-    threads: ThreadPoolExecutor, work: Callable[[Job], Outcome], jobs: Sequence[Job], most: int
+    threads: ThreadPoolExecutor, work: Callable[[Job], Outcome], jobs: Sequence[Job], workers: int
 ) -> Iterator[Outcome]:
-    """Work on a few slides at once, so that memory does not grow with their number. A bad slide is an outcome."""
+    """Work on a few slides at once, and on more while they are small. A bad slide is an outcome."""
+    few = _slides_at_once(min(workers, MAX_DECODERS))
     running: dict[Future[Outcome], int] = {}
 
     def finished() -> Iterator[Outcome]:
@@ -65,9 +70,7 @@ def overlapped(
 
     for job in jobs:
         size = stored_bytes(job.fingerprint)
-        while len(running) >= (
-            max(most, _SLIDES_AT_ONCE) if sum(running.values()) + size < _SMALL_BYTES else _SLIDES_AT_ONCE
-        ):
+        while len(running) >= (max(2 * workers, few) if sum(running.values()) + size < _SMALL_BYTES else few):
             yield from finished()
         running[threads.submit(_outcome, work, job)] = size
     while running:
@@ -98,21 +101,28 @@ def with_any_reader(plan: Plan, attempt: Callable[[str], T]) -> T:
     raise SlideError(failure or "it is not a slide or an image in any known format, or it is cut short")
 
 
-def strips(survey: Survey, reader: str) -> list[NDArray[np.intp]]:
-    """Share out the rows of the grid, each share in order from the top down."""
+def blocks(survey: Survey, reader: str, wanted: int) -> list[NDArray[np.intp]]:
+    """Share out the rows of the grid into about `wanted` blocks, each in order from the top down."""
+    total = len(survey.coords)
     if reader == "image":  # every decoder would hold the whole picture
-        return [np.arange(len(survey.coords))]
+        return [np.arange(total)]
+    count = max(min(wanted, math.ceil(total / _FEWEST_PATCHES)), math.ceil(total / _MOST_PATCHES))
     columns = survey.coords[:, 0] // survey.footprint
     columns = columns - columns.min()
     span = columns.max() + 1
-    strip = columns * math.ceil(span / _STRIP_COLUMNS) // span
-    whole = (np.flatnonzero(strip == each) for each in np.unique(strip))
-    return [part for rows in whole for part in np.array_split(rows, math.ceil(len(rows) / _STRIP_PATCHES))]
+    strip = columns * max(math.ceil(span / _BLOCK_COLUMNS), math.isqrt(count)) // span
+    strips = (np.flatnonzero(strip == each) for each in np.unique(strip))
+    return [part for rows in strips for part in np.array_split(rows, max(1, round(count * len(rows) / total)))]
 
 
 class _Pipeline:
-    def __init__(self, model: Model, decoders: Decoders, gpus: GpuDecoding, advance: Advance) -> None:
+    def __init__(
+        self, model: Model, decoders: Decoders, gpus: GpuDecoding, advance: Advance, jobs: Sequence[Job]
+    ) -> None:
         self._plan, self._model, self._decoders, self._gpus, self._advance = model.plan, model, decoders, gpus, advance
+        # The slides that are being cut at one time share the decoders, and the last slide has them all.
+        usual = _slides_at_once(decoders.count) // 2
+        self._sharing = {job.source.slide_id: min(usual, left) for left, job in enumerate(reversed(jobs), 1)}
 
     def extract(self, job: Job) -> Outcome:
         return with_any_reader(self._plan, partial(self._extract_with, job))
@@ -122,16 +132,18 @@ class _Pipeline:
         survey, *seconds = self._decoders.call("survey", job, reader, plan.sampling, plan.slide_mpp)
         bag = Bag(self._model, job, survey.coords, survey.quality)
         _count_decoding(bag, seconds, self._decoders)
-        cut = Cut(survey.footprint, plan.sampling, plan.icc, self._model.batch_size)
-        decoders, parts = self._decoders, strips(survey, reader)
-        if gpu := self._gpus.choose(job, reader, cut, survey.coords[max(parts, key=len)]):
-            reader, decoders, cut = "cucim", gpu.decoders, replace(cut, device=gpu.device)
+        decoders, finisher = self._decoders, self._model.finisher
+        cut = Cut(survey.footprint, plan.sampling, plan.icc, self._model.batch_size, finished=finisher is None)
+        parts = blocks(survey, reader, math.ceil(decoders.count / self._sharing[job.source.slide_id]))
+        if gpu := self._gpus.choose(job, cut, survey.coords):
+            reader, decoders = gpu
 
         def take(timed: tuple[Batch, float, float]) -> None:
             batch, *seconds = timed
             _count_decoding(bag, seconds, decoders)
             if len(batch.rows):
-                bag.add(batch.rows, lambda: batch.pixels, batch.quality)
+                pixels, quality = finisher.finish(batch.pixels) if finisher else (batch.pixels.copy(), batch.quality)
+                bag.add(batch.rows, lambda: pixels, quality)
             self._advance(job.source.slide_id, len(batch.rows) / len(survey.coords))
 
         with ExitStack() as stack:
@@ -151,8 +163,7 @@ class _Pipeline:
                 job.source.slide_id,
                 100 * survey.pen_share,
             )
-        record = _record(job, survey, f"{reader} on {cut.device}" if cut.device else reader, unreadable)
-        return bag.commit(record, survey.thumbnail, survey.mask)
+        return bag.commit(_record(job, survey, reader, unreadable), survey.thumbnail, survey.mask)
 
 
 def _count_decoding(bag: Bag, seconds: Sequence[float], decoders: Decoders) -> None:

@@ -1,25 +1,32 @@
 """What runs inside a decoder process. Each task is a generator, and what it yields goes to the parent."""
 
+import math
 import os
-import pickle
+import socket
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from featcache.extract.channel import DecoderEnd
 from featcache.extract.plan import Job
 from featcache.patches.cutting import Cut, Cutter
 from featcache.patches.grid import survey_slide
+from featcache.patches.mosaic import choose_zoom
 from featcache.patches.sampling import Sampling
 from featcache.slides.errors import ReaderError
 from featcache.slides.reader import Reader
 from featcache.slides.readers import open_slide
 from featcache_stats.errors import DataError, SlideError
+
+if TYPE_CHECKING:
+    from featcache.slides.cucim import DeviceReader
 
 # Something that a task made, with the seconds that it spent on storage and on decoding.
 Timed = tuple[Any, float, float]
@@ -56,30 +63,25 @@ def survey(job: Job, name: str, sampling: Sampling, slide_mpp: float | None) -> 
 
 def cut(job: Job, name: str, how: Cut, rows: NDArray[np.intp], coords: NDArray[np.int32]) -> Iterator[Timed]:
     reader = _reader(job, name)
-    batches = _cutter(reader, how).batches(rows, coords)
-    while (timed := _timed(reader, lambda: next(batches, None)))[0] is not None:
-        yield timed
+    cutter = Cutter(reader, how)
+    for part in np.array_split(np.arange(len(rows)), math.ceil(len(rows) / cutter.batch_size)):
+        room = _parent().room((len(part), cutter.side, cutter.side, 3))
+        yield _timed(reader, partial(cutter.cut, rows[part], coords[part], room))
 
 
-def _cutter(reader: Reader, how: Cut) -> Cutter:
-    if how.device is None:
-        return Cutter(reader, how)
-    from featcache.patches.on_device import DeviceCutter
+def decodes_alike(job: Job, name: str, how: Cut, coords: NDArray[np.int32]) -> Iterator[bool]:
+    """Yield whether a reader on a device gives the CPU's pixels for the tiles at these patches' corners."""
+    reader = cast("DeviceReader", _reader(job, name))
+    index, _ = choose_zoom(reader.levels, how.footprint / how.sampling.patch_size)
+    level = reader.levels[index]
+    places = coords[:, ::-1] / level.downsample // (level.tile_height, level.tile_width)
+    positions = np.minimum(places, (level.rows - 1, level.columns - 1)).astype(int).tolist()
+    yield reader.decodes_alike(index, sorted({(row, column) for row, column in positions}))
 
-    return DeviceCutter(reader, how)
 
-
-def try_device(job: Job, how: Cut, coords: NDArray[np.int32]) -> Iterator[float]:
-    """Yield how many times as fast a device cuts these patches as one CPU core, or 0 if its pixels are not right."""
-    from featcache.patches.on_device import decodes_alike
-
-    reader = _reader(job, "cucim")
-    if not decodes_alike(reader, how, coords):
-        yield 0.0
-        return
-    rows = np.arange(len(coords))
-    on_device = sum(sum(timed[1:]) for timed in cut(job, "cucim", how, rows, coords))
-    yield sum(sum(timed[1:]) for timed in cut(job, "tiff", replace(how, device=None), rows, coords)) / on_device
+@cache
+def _parent() -> DecoderEnd:
+    return DecoderEnd(socket.socket(fileno=0), [int(each) for each in sys.argv[1:]])
 
 
 def _answers(task: str, arguments: tuple[Any, ...]) -> Iterator[Any]:
@@ -89,7 +91,6 @@ def _answers(task: str, arguments: tuple[Any, ...]) -> Iterator[Any]:
         yield error if isinstance(error, SlideError) else SlideError(str(error))
     except Exception as error:  # noqa: BLE001 - a damaged file can make a parser raise anything
         yield ReaderError(f"the file seems to be damaged ({type(error).__name__}: {error})")
-    yield None
 
 
 def _follow_parent(parent: int) -> None:
@@ -102,8 +103,5 @@ def _follow_parent(parent: int) -> None:
 def serve() -> None:
     """Answer the parent, whose socket is standard input, until it goes away."""
     threading.Thread(target=_follow_parent, args=(os.getppid(),), daemon=True).start()
-    with os.fdopen(0, "rb") as requests, os.fdopen(os.dup(0), "wb") as answers:
-        while requests.peek(1):
-            for answer in _answers(*pickle.load(requests)):
-                pickle.dump(answer, answers, protocol=5)
-                answers.flush()
+    while request := _parent().next_request():
+        _parent().answer(_answers(*request))

@@ -2,7 +2,6 @@
 
 import io
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from featcache.patches.mosaic import Mosaic, Zoom, choose_zoom
+from featcache.patches.mosaic import Mosaic, choose_zoom
 from featcache.patches.quality import measure
 from featcache.patches.sampling import Sampling
 from featcache.slides.reader import Pixels, Reader
@@ -18,6 +17,9 @@ from featcache_stats.errors import SlideError
 
 _NO_ALIASING = 1.1  # the most by which bicubic interpolation alone may reduce a patch
 _MAX_SIDE = 8192  # of a patch as it is decoded
+_CACHED_PATCHES = 2  # whose tiles are decoded at once, and are still in the processor's cache when they are cut
+
+Quality = dict[str, NDArray[np.float32]]
 
 
 @dataclass(frozen=True)
@@ -28,62 +30,75 @@ class Cut:
     sampling: Sampling
     icc: bool
     batch_size: int
-    device: str | None = None  # the GPU that decodes, if any
+    finished: bool = True  # or else patches stay as they are decoded, for a GPU to resize and measure
 
 
 @dataclass(frozen=True)
 class Batch:
     rows: NDArray[np.intp]  # of the slide's grid; those over a corrupt tile are left out
-    pixels: Pixels  # (n, patch_size, patch_size, 3)
-    quality: dict[str, NDArray[np.float32]]
+    pixels: Pixels  # (n, side, side, 3)
+    quality: Quality
 
 
 class Cutter:
-    """Cuts patches on the CPU."""
+    """Cuts batches of at most `batch_size` patches of `side` pixels. Ask for them from the top of the slide down."""
 
     def __init__(self, reader: Reader, cut: Cut) -> None:
-        self._cut = cut
-        self._mosaic = self._open(reader, choose_zoom(reader.levels, cut.footprint / cut.sampling.patch_size))
-        self._side = round(cut.footprint / self._mosaic.downsample)
-        if self._side > _MAX_SIDE:
+        self._cut, size = cut, cut.sampling.patch_size
+        self._mosaic = Mosaic(reader, choose_zoom(reader.levels, cut.footprint / size))
+        decoded = round(cut.footprint / self._mosaic.downsample)
+        if decoded > _MAX_SIDE:
             raise SlideError("it has no level near the scale asked for; choose a smaller --mpp or --patch-size")
-        # A patch is interpolated to a whole multiple of its size and then averaged. Averaging by a fraction would blur
-        # it, by an amount that depends on the scanner.
-        self._averaged = math.ceil(self._side / cut.sampling.patch_size / _NO_ALIASING)
+        self.side = size if cut.finished else decoded
+        self.batch_size = cut.batch_size if cut.finished else max(1, cut.batch_size // _averaged(decoded, size) ** 2)
+        self._crop = np.empty((decoded, decoded, 3), np.uint8)
+        self._loaded_at_once = self.batch_size if reader.wants_batches else _CACHED_PATCHES
         self._to_srgb = _srgb_transform(reader.icc_profile) if cut.icc and reader.icc_profile else None
 
-    def _open(self, reader: Reader, zoom: Zoom) -> Mosaic:
-        return Mosaic(reader, zoom)
-
-    def batches(self, rows: NDArray[np.intp], coords: NDArray[np.int32]) -> Iterator[Batch]:
-        """Cut the patches at `coords`, which run from the top down."""
+    def cut(self, rows: NDArray[np.intp], coords: NDArray[np.int32], into: Pixels) -> Batch:
+        """Cut the patches at `coords`. The batch's pixels are the start of `into`."""
         corners = np.floor(coords / self._mosaic.downsample + 0.5).astype(int)
-        boxes = np.hstack([corners, corners + self._side]).tolist()
-        for start in range(0, len(rows), self._cut.batch_size):
-            part = slice(start, start + self._cut.batch_size)
-            crops = list(self._mosaic.read(boxes[part]))
-            readable = np.array([crop is not None for crop in crops])
-            pixels, quality = self._finish([crop for crop in crops if crop is not None])
-            yield Batch(rows[part][readable], self._in_srgb(pixels), quality)
+        boxes = np.hstack([corners, corners + len(self._crop)]).tolist()
+        readable: list[int] = []
+        for index, box in enumerate(boxes):
+            if index % self._loaded_at_once == 0:
+                self._mosaic.load(boxes[index : index + self._loaded_at_once])
+            patch = into[len(readable)]
+            crop = patch if len(self._crop) == self.side else self._crop
+            if self._mosaic.paste(box, crop):
+                readable.append(index)
+                if crop is not patch:
+                    resize(crop, patch)
+        pixels = into[: len(readable)]
+        quality = measure(pixels, smear=self._cut.sampling.tissue == "smear") if self._cut.finished else {}
+        if self._to_srgb and readable:
+            from PIL import Image
 
-    def _finish(self, crops: list[Any]) -> tuple[Pixels, dict[str, NDArray[np.float32]]]:
-        size = self._cut.sampling.patch_size
-        pixels = np.empty((len(crops), size, size, 3), np.uint8)
-        for crop, patch in zip(crops, pixels, strict=True):
-            if self._averaged == 1:
-                cv2.resize(crop, (size, size), patch, interpolation=cv2.INTER_CUBIC)
-            else:
-                larger = cv2.resize(crop, (size * self._averaged,) * 2, interpolation=cv2.INTER_CUBIC)
-                cv2.resize(larger, (size, size), patch, interpolation=cv2.INTER_AREA)
-        return pixels, measure(pixels, smear=self._cut.sampling.tissue == "smear")
+            stacked = pixels.reshape(-1, self.side, 3)
+            stacked[:] = self._to_srgb.apply(Image.fromarray(stacked))
+        return Batch(rows[readable], pixels, quality)
 
-    def _in_srgb(self, pixels: Pixels) -> Pixels:
-        if self._to_srgb is None or not len(pixels):
-            return pixels
-        from PIL import Image
 
-        stacked = Image.fromarray(pixels.reshape(-1, *pixels.shape[2:]))
-        return np.array(self._to_srgb.apply(stacked)).reshape(pixels.shape)
+def _averaged(side: int, size: int) -> int:
+    return math.ceil(side / size / _NO_ALIASING)
+
+
+def interpolated_side(side: int, size: int) -> int:
+    """A patch is interpolated to this whole multiple of its size, and then averaged.
+
+    Averaging by a fraction would blur it, by an amount that depends on the scanner.
+    """
+    return size * _averaged(side, size)
+
+
+def resize(crop: Pixels, patch: Pixels) -> None:
+    """Fill a square patch from a crop of another size."""
+    size, side = len(patch), interpolated_side(len(crop), len(patch))
+    if side == size:
+        cv2.resize(crop, (size, size), patch, interpolation=cv2.INTER_CUBIC)
+    else:
+        larger = cv2.resize(crop, (side, side), interpolation=cv2.INTER_CUBIC)
+        cv2.resize(larger, (size, size), patch, interpolation=cv2.INTER_AREA)
 
 
 def _srgb_transform(profile: bytes) -> Any:

@@ -1,11 +1,11 @@
 """Rectangles of one level, put together from tiles that are each decoded once."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from featcache.slides.reader import WHITE, Level, Position, Reader
+from featcache.slides.reader import WHITE, Level, Pixels, Position, Reader
 
 TOLERANCE = 1.05  # how much coarser than asked a level may be
 _SHRINKS = (8, 4, 2, 1)  # what a JPEG decoder can scale by
@@ -35,7 +35,7 @@ def choose_zoom(levels: Sequence[Level], downsample: float) -> Zoom:
 
 
 class Mosaic:
-    """Boxes are in pixels of the zoom. Ask for them from the top down, since tiles above the last ones are dropped."""
+    """Boxes are in pixels of the zoom. Load them from the top down, since tiles above the last ones are dropped."""
 
     def __init__(self, reader: Reader, zoom: Zoom) -> None:
         self._reader, self._zoom = reader, zoom
@@ -43,16 +43,24 @@ class Mosaic:
         self.downsample = level.downsample * zoom.shrink
         self.width, self.height = level.width // zoom.shrink, level.height // zoom.shrink
         self._tile_width, self._tile_height = level.tile_width // zoom.shrink, level.tile_height // zoom.shrink
-        self._tiles: dict[Position, Any] = {}
+        self._tiles: dict[Position, Pixels | None] = {}
+        self._first_row = 0
 
-    def read(self, boxes: Sequence[Box]) -> Iterator[Any]:
-        """Yield each box's pixels, white beyond the slide, or None if a corrupt tile lies under it."""
-        needed = [self._positions(box) for box in boxes]
+    def load(self, boxes: Sequence[Box]) -> None:
+        """Decode the tiles under these boxes that are not at hand, in one call to the reader."""
         first_row = min(top for _, top, _, _ in boxes) // self._tile_height
-        self._tiles = {position: tile for position, tile in self._tiles.items() if position[0] >= first_row}
-        if new := sorted({position for positions in needed for position in positions} - self._tiles.keys()):
-            self._tiles.update(zip(new, self._decode(new), strict=True))
-        return (self._assemble(box, positions) for box, positions in zip(boxes, needed, strict=True))
+        if first_row > self._first_row:
+            self._tiles = {position: tile for position, tile in self._tiles.items() if position[0] >= first_row}
+        self._first_row = first_row
+        if new := sorted({each for box in boxes for each in self._positions(box) if each not in self._tiles}):
+            self._tiles.update(zip(new, self._reader.read_tiles(self._zoom.level, new, self._zoom.shrink), strict=True))
+
+    def read(self, box: Box) -> Pixels | None:
+        """Load a box and return its pixels, or None if a corrupt tile lies under it."""
+        left, top, right, bottom = box
+        pixels = np.empty((bottom - top, right - left, 3), np.uint8)
+        self.load([box])
+        return pixels if self.paste(box, pixels) else None
 
     def _positions(self, box: Box) -> list[Position]:
         left, top, right, bottom = box
@@ -63,27 +71,17 @@ class Mosaic:
         columns = range(left // self._tile_width, (right - 1) // self._tile_width + 1)
         return [(row, column) for row in rows for column in columns]
 
-    def _assemble(self, box: Box, positions: list[Position]) -> Any:
+    def paste(self, box: Box, pixels: Pixels) -> bool:
+        """Fill `pixels` with a loaded box, white beyond the slide. Return False if a corrupt tile lies under it."""
         left, top, right, bottom = box
-        pixels = self._canvas(bottom - top, right - left)
         if right > self.width or bottom > self.height:
             pixels[:] = WHITE
             right, bottom = min(right, self.width), min(bottom, self.height)
-        for row, column in positions:
+        for row, column in self._positions(box):
             if (tile := self._tiles[row, column]) is None:
-                return None
+                return False
             x, y = column * self._tile_width, row * self._tile_height
-            x0, y0, x1, y1 = (
-                max(left, x),
-                max(top, y),
-                min(right, x + self._tile_width),
-                min(bottom, y + self._tile_height),
-            )
+            x0, x1 = max(left, x), min(right, x + self._tile_width)
+            y0, y1 = max(top, y), min(bottom, y + self._tile_height)
             pixels[y0 - top : y1 - top, x0 - left : x1 - left] = tile[y0 - y : y1 - y, x0 - x : x1 - x]
-        return pixels
-
-    def _decode(self, positions: list[Position]) -> list[Any]:
-        return self._reader.read_tiles(self._zoom.level, positions, self._zoom.shrink)
-
-    def _canvas(self, height: int, width: int) -> Any:
-        return np.empty((height, width, 3), np.uint8)
+        return True

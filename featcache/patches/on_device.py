@@ -1,75 +1,58 @@
-"""Cutting, resizing and measuring patches where cuCIM decoded them. The torch code is the same on a CPU and a GPU."""
+"""Resizing and measuring patches on a GPU, which leaves the CPUs nothing to do but decode.
 
-from typing import Any, cast
+It mirrors `cutting.resize` and `quality.measure`, and tests hold it to them.
+"""
+
+import threading
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
-from featcache.patches.cutting import Cut, Cutter
-from featcache.patches.mosaic import Mosaic, Zoom, choose_zoom
-from featcache.patches.quality import COVERAGE_STEP, is_nuclear
-from featcache.patches.sampling import SMEAR_HSV
-from featcache.slides.cucim import CucimReader
-from featcache.slides.reader import Pixels, Position, Reader
+from featcache.patches.cutting import Quality, interpolated_side, resize
+from featcache.patches.quality import COVERAGE_STEP, is_nuclear, measure
+from featcache.patches.sampling import SMEAR_HSV, Sampling
+from featcache.slides.reader import Pixels
 
-_COMPARED_TILES = 8
-# The mean difference from a CPU decode, of 255. Decoders upsample colour differently; a wrong colour space is far off.
-_MAX_DIFFERENCE = 2.0
 _LUMA = (0.299, 0.587, 0.114)
 
 
-class _DeviceMosaic(Mosaic):
-    def __init__(self, reader: Reader, zoom: Zoom, device: str) -> None:
-        super().__init__(reader, zoom)
-        self._device = device
+class Finisher:
+    """Finishes one batch at a time, whichever thread asks, so that its memory on the device stays small."""
 
-    def _decode(self, positions: list[Position]) -> list[Any]:
-        return cast(CucimReader, self._reader).read_tensors(
-            self._zoom.level, positions, self._zoom.shrink, self._device
-        )
+    def __init__(self, sampling: Sampling, device: torch.device) -> None:
+        self._size, self._smear, self._device = sampling.patch_size, sampling.tissue == "smear", device
+        self._lock = threading.Lock()
 
-    def _canvas(self, height: int, width: int) -> Tensor:
-        return torch.empty((height, width, 3), dtype=torch.uint8, device=self._device)
+    def finish(self, crops: Pixels) -> tuple[Tensor, Quality]:
+        """Return (n, size, size, 3) uint8 patches that share no memory with the crops, and their quality."""
+        try:
+            with self._lock, torch.inference_mode():
+                return self._on_device(crops)
+        except torch.OutOfMemoryError:
+            patches = np.empty((len(crops), self._size, self._size, 3), np.uint8)
+            for crop, patch in zip(crops, patches, strict=True):
+                resize(crop, patch)
+            return torch.from_numpy(patches), measure(patches, smear=self._smear)
 
-
-class DeviceCutter(Cutter):
-    def _open(self, reader: Reader, zoom: Zoom) -> Mosaic:
-        return _DeviceMosaic(reader, zoom, str(self._cut.device))
-
-    def _finish(self, crops: list[Any]) -> tuple[Pixels, dict[str, NDArray[np.float32]]]:
-        if not crops:
-            return super()._finish(crops)
-        side = self._cut.sampling.patch_size * self._averaged
-        larger = interpolate(torch.stack(crops).permute(0, 3, 1, 2).float(), side, mode="bicubic").clamp_(0, 255)
-        patches = avg_pool2d(larger, self._averaged).round_()
-        quality = {"focus": _focus(patches), "coverage": _coverage(patches, smear=self._cut.sampling.tissue == "smear")}
-        pixels = patches.byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()
-        return pixels, {name: values.cpu().numpy() for name, values in quality.items()}
-
-
-def decodes_alike(reader: Reader, cut: Cut, coords: NDArray[np.int32]) -> bool:
-    """Compare the device's decode of a few tiles under these patches with the CPU's."""
-    index, _ = choose_zoom(reader.levels, cut.footprint / cut.sampling.patch_size)
-    level = reader.levels[index]
-    # The last row and column of tiles reach beyond the slide, where pixels are undefined.
-    last = max(level.columns - 2, 0), max(level.rows - 2, 0)
-    places = np.minimum((coords + cut.footprint / 2) / level.downsample // (level.tile_width, level.tile_height), last)
-    under = sorted({(int(row), int(column)) for column, row in places})
-    positions = under[:: -(-len(under) // _COMPARED_TILES)]
-    theirs = cast(CucimReader, reader).read_tensors(index, positions, 1, str(cut.device))
-    pairs = zip(reader.read_tiles(index, positions, 1), theirs, strict=True)
-    differences = [np.abs(tile.cpu().numpy() - ours.astype(float)).mean() for ours, tile in pairs if ours is not None]
-    return bool(differences) and bool(max(differences) <= _MAX_DIFFERENCE)
+    def _on_device(self, crops: Pixels) -> tuple[Tensor, Quality]:
+        patches = torch.from_numpy(crops).to(self._device).permute(0, 3, 1, 2).float()
+        if (side := interpolated_side(crops.shape[1], self._size)) != crops.shape[1]:
+            patches = interpolate(patches, side, mode="bicubic").clamp_(0, 255).round_()
+        if side != self._size:
+            patches = avg_pool2d(patches, side // self._size).add_(0.5).floor_()
+        pixels = patches.permute(0, 2, 3, 1).byte().contiguous()
+        focus, coverage = torch.stack([_focus(patches), _coverage(patches, smear=self._smear)]).cpu().numpy()
+        return pixels, {"focus": focus, "coverage": coverage}
 
 
 def _focus(patches: Tensor) -> Tensor:
-    grey = torch.einsum("nchw,c->nhw", patches, patches.new_tensor(_LUMA)).round_()
+    red, green, blue = patches.unbind(1)
+    grey = (red * _LUMA[0]).add_(green, alpha=_LUMA[1]).add_(blue, alpha=_LUMA[2]).round_()
     padded = pad(grey, (1, 1, 1, 1), mode="reflect")
-    around = padded[:, :-2, 1:-1] + padded[:, 2:, 1:-1] + padded[:, 1:-1, :-2] + padded[:, 1:-1, 2:]
-    return (around - 4 * grey).var(dim=(1, 2), correction=0)
+    around = (padded[:, :-2, 1:-1] + padded[:, 2:, 1:-1]).add_(padded[:, 1:-1, :-2]).add_(padded[:, 1:-1, 2:])
+    return around.sub_(grey, alpha=4).var(dim=(1, 2), correction=0)
 
 
 def _coverage(patches: Tensor, *, smear: bool) -> Tensor:

@@ -40,7 +40,7 @@ def _read_level(reader: Reader, index: int, downsample: float) -> tuple[Pixels, 
         bottom = min(top + down, height)
         for left in range(0, width, across):
             right = min(left + across, width)
-            (block,) = mosaic.read([(left, top, right, bottom)])
+            block = mosaic.read((left, top, right, bottom))
             place = np.s_[top // factor : bottom // factor, left // factor : right // factor]
             if block is None:
                 corrupt[place] = True

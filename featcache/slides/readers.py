@@ -20,4 +20,7 @@ AUTOMATIC = ("tiff", "openslide", "image")  # fastest first; a slide gets the fi
 
 
 def open_slide(path: Path, reader: str) -> Reader:
-    return getattr(import_module(f"featcache.slides.{reader}"), READERS[reader])(path)
+    """Open with one of the READERS, or with "cucim on DEVICE"."""
+    name, _, device = reader.partition(" on ")
+    module = import_module(f"featcache.slides.{name}")
+    return module.DeviceReader(path, device) if device else getattr(module, READERS[name])(path)

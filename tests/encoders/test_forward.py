@@ -12,9 +12,8 @@ from featcache.encoders.resolve import resolve
 from featcache_stats.errors import FeatcacheError, SlideError, UsageError
 from tests.encoders.helpers import cosines, embed, normalised, save_timm, small_network, tissue_patches
 
-needs_cuda = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
 # The accelerators' code also runs on a CPU, which has half precision but no streams.
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def on_accelerator(module, device, side=32):
@@ -94,9 +93,23 @@ def test_the_batch_shrinks_until_it_fits(device):
         on_accelerator(Cramped(0), device).embed(patches)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(each, marks=needs_cuda) for each in ("resnet18", "vit_small_patch16_224")]
-)
+@pytest.mark.gpu
+def test_a_gpu_that_is_really_short_of_memory_gives_the_same_features(tmp_path):
+    patches = np.tile(tissue_patches(4, 224), (64, 1, 1, 1))
+    save_timm(tmp_path, "resnet18")
+    encoder, total = AcceleratorEncoder(resolve(tmp_path), 224, choose_devices("cuda:0")), torch.cuda.mem_get_info(0)[1]
+    torch.cuda.empty_cache()
+    try:
+        torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved(0) + 300e6) / total, 0)
+        found = encoder.embed(patches)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0, 0)
+    assert encoder.batch_size < len(patches)
+    assert cosines(found.reshape(64, 4, -1), embed(tmp_path, patches[:4])).min() > 0.9999
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["resnet18", "vit_small_patch16_224"])
 def test_every_gpu_lane_agrees_with_the_cpu(tmp_path, name):
     patches = tissue_patches(8, 224)
     save_timm(tmp_path, name)
@@ -104,7 +117,7 @@ def test_every_gpu_lane_agrees_with_the_cpu(tmp_path, name):
     assert encoder.lanes == 2 * torch.cuda.device_count()
     with ThreadPoolExecutor(encoder.lanes) as pool:
         found = np.stack(list(pool.map(encoder.embed, [patches] * 4 * encoder.lanes)))
-    assert cosines(found, embed(tmp_path, patches)).min() > 0.999
+    assert cosines(found, embed(tmp_path, patches)).min() > 0.9999
 
 
 @pytest.mark.parametrize(

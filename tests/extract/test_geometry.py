@@ -66,8 +66,8 @@ def test_a_rounded_level_is_used_and_does_not_drift(tmp_path, reader, mpp):
 
 @pytest.mark.parametrize(("workers", "batch_size"), [(1, None), (2, 1), (3, 7)])
 def test_each_row_is_the_patch_at_its_coordinates(tmp_path, monkeypatch, workers, batch_size):
-    monkeypatch.setattr(pipeline, "_STRIP_COLUMNS", 4)
-    monkeypatch.setattr(pipeline, "_STRIP_PATCHES", 10)
+    monkeypatch.setattr(pipeline, "_BLOCK_COLUMNS", 4)
+    monkeypatch.setattr(pipeline, "_MOST_PATCHES", 10)
     monkeypatch.setattr(embedding, "_IN_MEMORY_BYTES", 1000)
     paths = [write_tiff(tmp_path / f"{width}.tif", position_colours(width, 448)) for width in (640, 704)]
     colors(paths, tmp_path / "cache", patch_size=64, workers=workers, batch_size=batch_size)

@@ -3,23 +3,18 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from featcache.cache.store import Cache
-from featcache.extract import gpu_decoding
 from featcache.extract.api import extract
 from featcache.extract.decoders import Decoders
-from featcache.patches.cutting import Cut
-from featcache.patches.sampling import Sampling
 from featcache.selector.model import Selector
 from featcache_stats.errors import DataError, UsageError
-from tests.encoders.helpers import save_timm
-from tests.extract.helpers import cell_means, colors, cosines, expected_colors, slide, stored
-from tests.slides.helpers import difference, needs_cucim
+from tests.extract.helpers import cell_means, colors, expected_colors, slide, stored
+from tests.slides.helpers import difference
 
 
 @pytest.fixture
@@ -157,46 +152,3 @@ def test_two_threads_may_extract_one_slide_at_once(path, cache):
 def test_a_wrong_call_writes_nothing(path, cache, cli, words, message):
     assert message in cli("extract", path, "--cache", cache, "--encoder", "colors", *words, status=2).stderr
     assert not cache.exists()
-
-
-@needs_cucim
-@pytest.mark.slow
-def test_the_device_route_takes_jpeg_slides_and_leaves_others_to_the_cpu(tmp_path, path, cache, monkeypatch):
-    monkeypatch.setattr(gpu_decoding, "decoding_devices", lambda _: ["cpu"])
-    paths = {path: "cucim on cpu", slide(tmp_path / "b.svs", codec="jpeg2000-rgb"): "cucim"}
-    colors(list(paths), cache, reader="cucim")
-    for each, reader in paths.items():
-        group = stored(cache, each.stem)
-        assert group.attrs["reader"] == reader
-        assert difference(group["features"][:], expected_colors(each, group)).max() < 0.1
-
-
-@pytest.mark.parametrize(
-    ("speed_up", "cores", "chosen", "trials"),
-    [(1.5, 2, True, 2), (0.7, 2, False, 1), (0.0, 2, False, 2), (9, 16, False, 0)],
-)
-def test_auto_decodes_on_a_device_only_where_it_is_right_and_faster(monkeypatch, speed_up, cores, chosen, trials):
-    tried = []
-    monkeypatch.setattr(gpu_decoding, "decoding_devices", lambda _: ["cpu"])
-    monkeypatch.setattr(Decoders, "call", lambda *call: tried.append(call) or speed_up)
-    decoding = gpu_decoding.GpuDecoding(SimpleNamespace(plan=SimpleNamespace(reader="auto")), cores)
-    job, cut = (
-        SimpleNamespace(source=SimpleNamespace(slide_id="a")),
-        Cut(224, Sampling(mpp=1, patch_size=224), False, 8),
-    )
-    assert [bool(decoding.choose(job, "tiff", cut, np.zeros((1, 2)))) for _ in range(2)] == [chosen] * 2
-    assert len(tried) == trials
-
-
-@needs_cucim
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("codec", ["jpeg-rgb", "jpeg-ycbcr"])
-@pytest.mark.parametrize("reader", ["auto", "cucim"])
-def test_a_gpu_gives_the_cpus_features(tmp_path, cache, codec, reader):
-    path = slide(tmp_path / "a.svs", codec=codec, mpp=0.25)
-    save_timm(tmp_path / "model", "resnet18")
-    extract(path, cache=cache, encoder=tmp_path / "model", mpp=0.5, device="cpu", name="cpu")
-    extract(path, cache=cache, encoder=tmp_path / "model", mpp=0.5, device="cuda", reader=reader, name="gpu")
-    assert stored(cache, "a", "gpu").attrs["device"] == "cuda"
-    assert cosines(*(stored(cache, "a", name)["features"][:] for name in ("cpu", "gpu"))).min() > 0.995

@@ -192,12 +192,12 @@ def test_divergence_is_an_error_and_never_a_score():
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @pytest.mark.parametrize("kind", OUTCOMES)
 @pytest.mark.parametrize("head", HEADS)
 def test_a_gpu_gives_the_scores_of_the_cpu(head, kind):
     bags, table = planted()
     outcome = outcome_of(table, kind)
-    task, splits = task_for(outcome, head, {"epochs": 1, "dropout": 0.2}), numbered(outcome)
+    # In one batch of all patients a centred outcome's gradient is rounding error, which Adam makes a full step.
+    task, splits = task_for(outcome, head, {"epochs": 1, "dropout": 0.2, "batch_size": 8}), numbered(outcome)
     cpu, gpu = (fit_group(task, MemoryBags.of(bags, torch.device(each)), splits)[0] for each in ("cpu", "cuda"))
     assert gpu.test_scores == pytest.approx(cpu.test_scores, abs=0.02)

@@ -7,22 +7,24 @@ import torch
 
 from featcache.patches.cutting import Cut, Cutter
 from featcache.patches.mosaic import Zoom, choose_zoom
+from featcache.patches.on_device import Finisher
 from featcache.patches.sampling import Sampling
 from featcache.slides.reader import Level
 from featcache.slides.readers import open_slide
 from featcache.synthetic.slides import write_slide
-from tests.slides.helpers import corrupt_tile, difference, drop_tiles, needs_cucim, tissue
+from tests.slides.helpers import corrupt_tile, difference, drop_tiles, tissue
 
-DEVICES = [
-    "cpu",
-    pytest.param(
-        "cuda:0", marks=[pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
-    ),
-]
+DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]
 
 
 def grid(footprint, width=1120, height=896):
     return np.array([(x, y) for y in range(0, height, footprint) for x in range(0, width, footprint)], np.int32)
+
+
+def batches(slide, cut, coords):
+    cutter = Cutter(slide, cut)
+    for rows in np.array_split(np.arange(len(coords)), -(-len(coords) // cutter.batch_size)):
+        yield cutter.cut(rows, coords[rows], np.empty((len(rows), cutter.side, cutter.side, 3), np.uint8))
 
 
 @pytest.mark.parametrize(
@@ -40,39 +42,46 @@ def test_each_tile_is_decoded_once(tmp_path, monkeypatch, batch_size):
     with closing(open_slide(write_slide(tmp_path / "a.svs", tissue()), "tiff")) as slide:
         read = slide.read_tiles
         monkeypatch.setattr(slide, "read_tiles", lambda *call: decoded.update(call[1]) or read(*call))
-        cutter = Cutter(slide, Cut(224, Sampling(mpp=0.5, patch_size=224), False, batch_size))
-        assert sum(len(batch.rows) for batch in cutter.batches(np.arange(len(coords)), coords)) == len(coords)
+        cut = Cut(224, Sampling(mpp=0.5, patch_size=224), False, batch_size)
+        assert sum(len(batch.rows) for batch in batches(slide, cut, coords)) == len(coords)
     assert decoded == {(row, column): 1 for row in range(4) for column in range(5)}
 
 
-@needs_cucim
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("footprint", "method"), [(112, "stain"), (222, "stain"), (160, "smear"), (448, "smear")])
-def test_a_device_cuts_and_measures_as_the_cpu_does(tmp_path, device, footprint, method):
-    from featcache.patches.on_device import DeviceCutter
-
+@pytest.fixture
+def flawed(tmp_path):
     path = write_slide(tmp_path / "a.svs", tissue(nuclei=5000), codec="jpeg-ycbcr")
     corrupt_tile(path, 7)
     drop_tiles(path, {3})
+    with closing(open_slide(path, "tiff")) as slide:
+        yield slide
+
+
+def finished_both_ways(slide, footprint, method, device):
     coords, sampling = grid(footprint), Sampling(mpp=1, patch_size=112, tissue=method)
-    with closing(open_slide(path, "cucim")) as slide:
-        (ours,) = DeviceCutter(slide, Cut(footprint, sampling, False, 99, device)).batches(
-            np.arange(len(coords)), coords
-        )
-        (plain,) = Cutter(slide, Cut(footprint, sampling, False, 99)).batches(np.arange(len(coords)), coords)
-    assert np.array_equal(ours.rows, plain.rows)
-    assert difference(ours.pixels, plain.pixels).mean() < (0.3 if device == "cpu" else 2)
-    assert ours.quality["focus"] == pytest.approx(plain.quality["focus"], rel=0.05, abs=1)
-    assert ours.quality["coverage"] == pytest.approx(plain.quality["coverage"], abs=0.02)
+    (plain,), (crops,) = (batches(slide, Cut(footprint, sampling, False, 999, each), coords) for each in (True, False))
+    assert np.array_equal(crops.rows, plain.rows)
+    pixels, quality = Finisher(sampling, torch.device(device)).finish(crops.pixels)
+    crops.pixels[:] = 0
+    return pixels.cpu().numpy(), quality, plain
 
 
-@needs_cucim
-def test_a_device_that_gives_other_colours_is_not_trusted(tmp_path, monkeypatch):
-    from featcache.patches.on_device import decodes_alike
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("footprint", "method"), [(112, "stain"), (222, "stain"), (119, "stain"), (160, "smear"), (448, "smear")]
+)
+def test_a_device_resizes_and_measures_as_the_cpu_does(flawed, device, footprint, method):
+    pixels, quality, plain = finished_both_ways(flawed, footprint, method, device)
+    assert difference(pixels, plain.pixels).max() <= 1
+    assert difference(pixels, plain.pixels).mean() < 0.01
+    assert quality["focus"] == pytest.approx(plain.quality["focus"], rel=0.002)
+    assert quality["coverage"] == pytest.approx(plain.quality["coverage"], abs=0.005)
 
-    cut = Cut(224, Sampling(mpp=0.5, patch_size=224), False, 8, "cpu")
-    with closing(open_slide(write_slide(tmp_path / "a.svs", tissue()), "cucim")) as slide:
-        assert decodes_alike(slide, cut, grid(224))
-        read = slide.read_tensors
-        monkeypatch.setattr(slide, "read_tensors", lambda *call: [tile.flip(-1) for tile in read(*call)])
-        assert not decodes_alike(slide, cut, grid(224))
+
+def test_a_device_without_free_memory_leaves_the_batch_to_the_cpu(flawed, monkeypatch):
+    def full(*_, **__):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr("featcache.patches.on_device.interpolate", full)
+    pixels, quality, plain = finished_both_ways(flawed, 160, "stain", "cpu")
+    assert np.array_equal(pixels, plain.pixels)
+    assert np.array_equal(quality["focus"], plain.quality["focus"])

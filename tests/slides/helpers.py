@@ -37,7 +37,7 @@ def openslide_pixels(path, corner=(0, 0), size=None):
 def read_level(path, reader, level=0, shrink=1):
     with closing(open_slide(path, reader)) as slide:
         mosaic = Mosaic(slide, Zoom(level, shrink))
-        return next(mosaic.read([(0, 0, mosaic.width, mosaic.height)]))
+        return mosaic.read((0, 0, mosaic.width, mosaic.height))
 
 
 def difference(ours, theirs):

@@ -70,7 +70,6 @@ def test_the_frozen_part_is_computed_once_unless_augmenting(cache, monkeypatch, 
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 @pytest.mark.parametrize("freeze", [False, True])
 def test_mixed_precision_on_a_gpu_agrees_with_the_cpu(cache, freeze):
     pick, found = replace(PICK, draws=np.linspace(0, 0.9, 5)), []
