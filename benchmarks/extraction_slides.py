@@ -27,7 +27,7 @@ class Kind:
     width: int
     height: int
     fill: float  # the share that is tissue
-    # Noise, of 255, which decides a tile's size and so its time to decode. A 240 px RGB tile of tissue takes 29 kB.
+    # Noise, of 255, which decides a tile's size and so its time to decode. A 240 px RGB tile of tissue takes 28 kB.
     grain: float = 9
 
 
@@ -38,7 +38,7 @@ SLIDES = {
     "40x-ycbcr-256-sparse": Kind(0.248, 256, "jpeg-ycbcr", 100_000, 80_000, 0.2),
     "20x-rgb-256-dense": Kind(0.5015, 256, "jpeg-rgb", 35_857, 28_070, 0.7),
     "20x-ycbcr-240-sparse": Kind(0.494, 240, "jpeg-ycbcr", 59_763, 44_015, 0.25),
-    # Its tiles have the size of those on the tissue of a real Aperio slide, CMU-1: 22 kB.
+    # Its tiles take 21 kB. On the real slide CMU-1, those under patches take 19 kB, and those full of tissue 24.
     "40x-rgb-240-light": Kind(0.2525, 240, "jpeg-rgb", 55_999, 44_123, 0.7, grain=7),
     "40x-jpeg2000-256": Kind(0.2525, 256, "jpeg2000-ycbcr", 15_937, 12_046, 0.6),
     "40x-for-networks": Kind(0.2525, 240, "jpeg-rgb", 39_841, 32_019, 0.7),

@@ -1,6 +1,5 @@
 """What runs inside a decoder process. Each task is a generator, and what it yields goes to the parent."""
 
-import math
 import os
 import socket
 import sys
@@ -64,8 +63,9 @@ def survey(job: Job, name: str, sampling: Sampling, slide_mpp: float | None) -> 
 def cut(job: Job, name: str, how: Cut, rows: NDArray[np.intp], coords: NDArray[np.int32]) -> Iterator[Timed]:
     reader = _reader(job, name)
     cutter = Cutter(reader, how)
-    for part in np.array_split(np.arange(len(rows)), math.ceil(len(rows) / cutter.batch_size)):
-        room = _parent().room((len(part), cutter.side, cutter.side, 3))
+    for start in range(0, len(rows), cutter.batch_size):
+        part = slice(start, start + cutter.batch_size)
+        room = _parent().room((len(rows[part]), cutter.side, cutter.side, 3))
         yield _timed(reader, partial(cutter.cut, rows[part], coords[part], room))
 
 

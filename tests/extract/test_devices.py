@@ -22,13 +22,13 @@ def cpu_as_gpu(monkeypatch):
     monkeypatch.setattr(embedding, "_finisher", lambda plan, _: Finisher(plan.sampling, torch.device("cpu")))
 
 
-def assert_alike(cache, slide_id="a"):
+def assert_alike(cache, slide_id="a", levels=0.5):
     """Two sets hold the same patches, with the same features, views, measures and pixels."""
     one, other = Cache(cache).sets()
     assert np.array_equal(one.coords(slide_id), other.coords(slide_id))
     assert cosines(one.features(slide_id), other.features(slide_id)).min() > 0.9999
     assert cosines(one.views(slide_id)[:, 0], other.views(slide_id)[:, 0]).min() > 0.9999
-    assert difference(one.pixels(slide_id).read(), other.pixels(slide_id).read()).mean() < 1
+    assert difference(one.pixels(slide_id).read(), other.pixels(slide_id).read()).mean() < levels
     for name, values in one.quality(slide_id).items():
         assert other.quality(slide_id)[name] == pytest.approx(values, rel=0.01, abs=0.01)
 
@@ -86,4 +86,4 @@ def test_a_gpu_caches_what_the_cpu_does(tmp_path, architecture, codec, options, 
         )
     record = Cache(cache).open_set("gpu").record("a")
     assert (record.device, record.precision, record.reader) == ("cuda", "float16", reader)
-    assert_alike(cache)
+    assert_alike(cache, levels=2 if "cuda" in reader else 0.5)  # nvJPEG upsamples colour in its own way
