@@ -1,17 +1,14 @@
 """Choosing torch devices."""
 
-import re
-
 import torch
 
+from featcache.encoders.spec import check_device
 from featcache_stats.errors import UsageError
 
 
 def choose_devices(name: str = "auto") -> list[torch.device]:
     """The devices that `name` means: auto, cpu, mps, cuda (every visible GPU) or cuda:N."""
-    wanted = name.strip().lower()
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", wanted):
-        raise UsageError(f'--device: "{name}" is none of auto, cpu, mps, cuda and cuda:N')
+    wanted = check_device(name)
     present = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
     present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
     if wanted == "auto":

@@ -1,8 +1,11 @@
 """What an encoder is, as plain data that needs no torch."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
+
+from featcache_stats.errors import UsageError
 
 Stain = Literal["none", "macenko", "reinhard"]
 Library = Literal["built-in", "timm", "transformers", "module"]
@@ -50,3 +53,10 @@ class EncoderSpec:
             "std": list(self.std),
             "stain": self.stain,
         }
+
+
+def check_device(name: str) -> str:
+    """Check the form of a device's name without importing torch, and return it in small letters."""
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", wanted := name.strip().lower()):
+        raise UsageError(f'--device: "{name}" is none of auto, cpu, mps, cuda and cuda:N')
+    return wanted

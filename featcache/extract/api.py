@@ -6,11 +6,11 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from featcache.encoders.spec import Stain
+from featcache.encoders.spec import Stain, check_device
 from featcache.patches.sampling import Sampling, TissueMethod
 from featcache.slides.scale import PLAUSIBLE_MPP
 from featcache_stats.errors import UsageError
-from featcache_stats.options import Location, Options, argument, command, flag_name, option
+from featcache_stats.options import Location, Options, argument, command, flag_name, option, read_share
 
 _NEED_SLIDES = (
     "mpp", "patch_size", "icc", "slide_mpp", "tissue", "min_tissue", "max_pen", "regions", "selector", "dry_run",
@@ -111,12 +111,8 @@ class ExtractOptions(Options):
             raise UsageError("give either SLIDES (files, folders or a manifest) or --from-pixels SET")
         if self.keep_pixels is not None and not re.fullmatch(r"all|[0-9]{1,9}", self.keep_pixels):
             raise UsageError(f"--keep-pixels: give a whole number or all, not {self.keep_pixels!r}")
-        if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", self.device):
-            raise UsageError(f"--device: give auto, cpu, mps, cuda or cuda:N, not {self.device!r}")
-        if self.shard is not None:
-            parts = re.fullmatch(r"([0-9]{1,9})/([1-9][0-9]{0,8})", self.shard)
-            if not parts or int(parts[1]) > int(parts[2]):
-                raise UsageError(f"--shard: give I/N with I at most N, such as 3/8, not {self.shard!r}")
+        check_device(self.device)
+        read_share("shard", self.shard, first=0)
         if len(self.name) > 1 and not len(self.name) == len(set(self.name)) == len(self.encoder):
             raise UsageError("give --name once, or another one for each --encoder")
         if self.like and len(self.encoder) > 1:

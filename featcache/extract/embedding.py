@@ -18,7 +18,7 @@ from featcache.cache.pixels import PixelSpool, encode_image
 from featcache.cache.slide import SlideData, SlideRecord
 from featcache.encoders.base import Patches, on_host
 from featcache.encoders.load import Encoder, load_encoder
-from featcache.encoders.spec import USUAL_PATCH_SIZE, EncoderSpec
+from featcache.encoders.spec import USUAL_PATCH_SIZE, EncoderSpec, check_device
 from featcache.extract.plan import Job, Outcome, Plan
 from featcache_stats.cpus import usable_cpus
 
@@ -32,7 +32,7 @@ _ROWS_AT_ONCE = 1024
 
 
 def load_encoders(plan: Plan) -> dict[EncoderSpec, Encoder]:
-    if plan.device not in ("auto", "cpu"):
+    if check_device(plan.device) not in ("auto", "cpu"):
         from featcache.encoders.devices import choose_devices
 
         choose_devices(plan.device)  # an absent device is an error even for `colors`, which would not use it

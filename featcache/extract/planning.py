@@ -58,7 +58,8 @@ def make_plans(options: ExtractOptions) -> list[Plan]:
 
 
 def _recipe_of_run(run: Path, options: ExtractOptions) -> Recipe:
-    from featcache.mil.folder import SETTINGS, RunFolder
+    from featcache.mil.folder import RunFolder
+    from featcache_stats.run_files import SETTINGS
 
     # A run of several labels holds a run for each, all of one recipe.
     first = next((path.parent for path in (run / SETTINGS, *sorted(run.glob(f"*/{SETTINGS}"))) if path.exists()), run)

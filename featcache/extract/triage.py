@@ -19,6 +19,7 @@ from featcache.slides.fingerprint import fingerprint
 from featcache.slides.scale import choose_mpp
 from featcache.slides.sources import Source, find_slides
 from featcache_stats.errors import DataError, SlideError, UsageError, counted, examples
+from featcache_stats.options import read_share
 
 REGION_SUFFIXES = (".geojson", ".json", ".png", ".tif", ".tiff")
 _THREADS = 8  # for network file systems, where each read waits
@@ -64,7 +65,7 @@ def read_cohort(options: ExtractOptions) -> Cohort:
 
 
 def _shard(sources: Sequence[Source], shard: str | None) -> Sequence[Source]:
-    index, count = map(int, (shard or "1/1").split("/"))
+    index, count = read_share("shard", shard, first=0)
     return sources[(index - 1) % count :: count]
 
 

@@ -1,6 +1,5 @@
 """The commands that train models on a cache and apply them: fit-mil, predict and heatmap."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -8,12 +7,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from featcache.cache.options import CacheOptions
 from featcache.mil.finetune.api import FinetuneOptions
-from featcache.mil.folder import PREDICTIONS
 from featcache.mil.options import MachineOptions, ScheduleOptions, SelectionOptions, SlideOptions, SplitOptions
 from featcache.mil.presets import schedules_of
 from featcache_stats.api import OutcomeOptions, TableOptions
 from featcache_stats.errors import UsageError
-from featcache_stats.options import Location, Options, argument, command, option
+from featcache_stats.options import Location, Options, argument, command, option, read_share
+from featcache_stats.run_files import PREDICTIONS
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -49,15 +48,8 @@ class FitOptions(
         if self.split_file is not None and (self.repeats or self.folds or self.split_by_site or self.site):
             raise UsageError("--split-file decides the splits, so leave out --repeats, --folds and the site options")
         self.check_finetuning(has_label=bool(self.label))
-        self.share_of_splits()
+        read_share("split", self.split)
         schedules_of(self)
-
-    def share_of_splits(self) -> tuple[int, int]:
-        """Read `split` as (I, N)."""
-        share = re.fullmatch(r"([0-9]{1,6}) */ *([0-9]{1,6})", (self.split or "1/1").strip())
-        if not share or not 1 <= int(share[1]) <= int(share[2]):
-            raise UsageError(f'--split "{self.split}": write I/N with I from 1 to N, as in 2/8')
-        return int(share[1]), int(share[2])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,6 @@ from featcache.mil.api import FitOptions, FitResult, RunSummary
 from featcache.mil.bags import Bags, SomeBags
 from featcache.mil.estimate import Estimate
 from featcache.mil.fitting import Model, Task, fit_group, fit_splits, groups
-from featcache.mil.folder import METRICS
 from featcache.mil.heads.registry import HEADS
 from featcache.mil.loading import cached_bags
 from featcache.mil.losses import OBJECTIVES
@@ -22,6 +21,8 @@ from featcache.mil.outputs import write_results
 from featcache.mil.plan import Fit, Plan, plan_fit
 from featcache.progress import progress_bar
 from featcache_stats.errors import DataError, counted
+from featcache_stats.options import read_share
+from featcache_stats.run_files import METRICS
 from featcache_stats.splits import Split
 
 log = logging.getLogger(__name__)
@@ -60,7 +61,8 @@ def _missing(fit: Fit) -> dict[int, Split]:
 
 def _train(plan: Plan, fit: Fit, bags: Bags | None, device: torch.device) -> None:
     """Train this job's share of the missing splits. Without `bags`, each split makes its own by fine-tuning."""
-    (job, jobs), identity, task = plan.options.share_of_splits(), digest(fit.settings), _task(plan, fit)
+    job, jobs = read_share("split", plan.options.split)
+    identity, task = digest(fit.settings), _task(plan, fit)
     missing = _missing(fit) if fit.folder.resumes(fit.settings) else dict(enumerate(fit.splits, 1))
     splits = {number: split for number, split in missing.items() if (number - 1) % jobs == job - 1}
     done = len(fit.splits) - len(missing)

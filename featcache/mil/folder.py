@@ -10,17 +10,9 @@ from typing import Any
 from featcache.cache.recipe import differences
 from featcache_stats.errors import DataError, examples
 from featcache_stats.files import replacing
+from featcache_stats.run_files import CURVES, METRICS, MODELS, OUTCOMES, PREDICTIONS, SETTINGS, SLIDES, SPLITS
 
 FORMAT_VERSION = 1
-
-SETTINGS = "settings.json"  # written first
-METRICS = "metrics.json"  # written last
-PREDICTIONS = "predictions.csv"
-OUTCOMES = "outcomes.csv"
-SPLITS = "splits.csv"
-SLIDES = "slides.csv"
-CURVES = "curves.csv"
-MODELS = "models"
 
 
 @dataclass(frozen=True)

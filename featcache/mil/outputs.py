@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from featcache.mil.fitting import Model, pooled
-from featcache.mil.folder import CURVES, METRICS, OUTCOMES, PREDICTIONS, SLIDES, SPLITS
 from featcache.mil.plan import Fit, Plan
 from featcache.mil.scores import score_columns
 from featcache_stats import __version__
 from featcache_stats.arrays import Floats
 from featcache_stats.metrics import class_metrics
 from featcache_stats.outcomes import Classes, Outcome
+from featcache_stats.run_files import CURVES, METRICS, OUTCOMES, PREDICTIONS, SLIDES, SPLITS
 from featcache_stats.tables import write_table
 
 

@@ -14,7 +14,7 @@ from featcache.mil.api import ApplyOptions
 from featcache.mil.bags import Bags
 from featcache.mil.cohort import Patient
 from featcache.mil.finetune.api import FinetuneOptions
-from featcache.mil.folder import METRICS, SLIDES, SPLITS, RunFolder
+from featcache.mil.folder import RunFolder
 from featcache.mil.heads.base import Dice, Head, Shape
 from featcache.mil.heads.registry import HEADS
 from featcache.mil.losses import OBJECTIVES
@@ -23,6 +23,7 @@ from featcache.mil.options import SelectionOptions
 from featcache_stats.cells import tcga_patient
 from featcache_stats.errors import DataError, counted, examples
 from featcache_stats.options import Options
+from featcache_stats.run_files import METRICS, SLIDES, SPLITS
 from featcache_stats.tables import read_table
 
 log = logging.getLogger(__name__)

@@ -105,11 +105,13 @@ def _edge_distance(
     tissue: NDArray[np.bool_], centres: NDArray[np.floating], size: tuple[int, int]
 ) -> NDArray[np.float32]:
     """Mask pixels from each centre to the tissue's outer edge. Holes, such as vessels and fat, are no edge."""
-    filled = np.pad(tissue, 1).view(np.uint8)
+    left, top, width, height = cv2.boundingRect(tissue.view(np.uint8))
+    filled = np.pad(tissue[top : top + height, left : left + width], 1).view(np.uint8)
     outlines, _ = cv2.findContours(filled, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     cv2.drawContours(filled, outlines, -1, (1,), cv2.FILLED)
     distance = cv2.distanceTransform(filled, cv2.DIST_L2, cv2.DIST_MASK_5)
-    columns, rows = np.minimum(centres / size * tissue.shape[::-1], tissue.shape[::-1]).astype(int).T + 1
+    places = (centres / size * tissue.shape[::-1]).astype(int) - (left, top) + 1
+    columns, rows = np.clip(places, 0, (width + 1, height + 1)).T
     return np.asarray(distance[rows, columns], np.float32)
 
 

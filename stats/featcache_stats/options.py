@@ -6,6 +6,7 @@ them import nothing heavy, so that `--help` is instant.
 
 import inspect
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, field, fields
 from functools import cache
@@ -49,6 +50,14 @@ def argument(text: str, default: Any = MISSING, *, metavar: str | None = None, p
 def flag_name(name: str) -> str:
     """Spell an option as the command line does."""
     return "--" + name.rstrip("_").replace("_", "-")
+
+
+def read_share(name: str, text: str | None, *, first: int = 1) -> tuple[int, int]:
+    """Read the I/N of an option that divides work among jobs, where I runs from `first` to N."""
+    share = re.fullmatch(r"([0-9]{1,9}) */ *([1-9][0-9]{0,8})", "1/1" if text is None else text.strip())
+    if not share or not first <= int(share[1]) <= int(share[2]):
+        raise UsageError(f'{flag_name(name)} "{text}": write I/N with I from {first} to N, as in 2/8')
+    return int(share[1]), int(share[2])
 
 
 @cache

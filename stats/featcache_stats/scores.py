@@ -15,8 +15,7 @@ from featcache_stats.errors import DataError, UsageError, suggestion
 from featcache_stats.options import parse
 from featcache_stats.outcomes import Outcome
 from featcache_stats.patients import PatientTable, read_rows
-
-PREDICTIONS = "predictions.csv"
+from featcache_stats.run_files import OUTCOMES, PREDICTIONS, SETTINGS
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +62,7 @@ def read_scores(source: Any, id_names: Sequence[str] = ()) -> Scores:
         return _from_table("score", source, id_names)
     path = Path(source).expanduser().absolute()
     folder = path.parent if path.name == PREDICTIONS else path
-    if (folder / "settings.json").is_file() and (folder / PREDICTIONS).is_file():
+    if (folder / SETTINGS).is_file() and (folder / PREDICTIONS).is_file():
         return _from_run(folder)
     if path.is_dir() and not (path / PREDICTIONS).is_file():
         runs = sorted(each.parent for each in path.glob(f"*/{PREDICTIONS}"))
@@ -125,13 +124,13 @@ def _from_table(name: str, source: Any, id_names: Sequence[str]) -> Scores:
 def _from_run(folder: Path) -> Scores:
     scores = _from_table(folder.name, folder / PREDICTIONS, ())
     try:
-        settings = json.loads((folder / "settings.json").read_text(encoding="utf-8"))
+        settings = json.loads((folder / SETTINGS).read_text(encoding="utf-8"))
         outcome, predicts = parse(OutcomeOptions, settings["outcome"]), str(settings["predicts"])
     except (ValueError, KeyError, TypeError, UsageError):
         raise DataError(f"{folder / 'settings.json'}: these are not a run's settings; run fit-mil again") from None
     observed = None
-    if (folder / "outcomes.csv").is_file():
-        texts = PatientTable((read_rows(folder / "outcomes.csv"),), {}).categories("observed")
+    if (folder / OUTCOMES).is_file():
+        texts = PatientTable((read_rows(folder / OUTCOMES),), {}).categories("observed")
         observed = texts.str.split().str[0].astype(float)
     return replace(
         scores,

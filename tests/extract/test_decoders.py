@@ -1,0 +1,43 @@
+"""How work reaches the decoders, and how their pixels come back."""
+
+import time
+from contextlib import closing
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from featcache.extract.decoders import Decoders
+from featcache.extract.pipeline import blocks
+from featcache.extract.plan import Job
+from featcache.patches.cutting import Cut
+from featcache.patches.sampling import Sampling
+from featcache.slides.sources import Source
+from tests.slides.helpers import tissue, write_tiff
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_blocks_hold_every_patch_once_from_the_top_down(seed):
+    rng = np.random.default_rng(seed)
+    coords = 100 * np.argwhere(rng.random(rng.integers(5, 300, 2)) < rng.uniform(0.2, 1))[:, ::-1]
+    wanted = int(rng.integers(1, 17))
+    parts = blocks(SimpleNamespace(coords=coords, footprint=100), "tiff", wanted)
+    assert np.array_equal(np.sort(np.concatenate(parts)), np.arange(len(coords)))
+    assert all((np.diff(coords[rows, 1]) >= 0).all() and np.ptp(coords[rows, 0]) < 6400 for rows in parts)
+    assert max(map(len, parts)) <= 1.5 * max(256, min(4096, len(coords) / wanted)) + 1
+
+
+def test_a_batch_stays_whole_however_slowly_it_is_read(tmp_path):
+    pixels = tissue(512, 256)
+    job = Job(source=Source("a", write_tiff(tmp_path / "a.tif", pixels)), fingerprint="")
+
+    def take(timed):
+        time.sleep(0.02)  # ample for the decoder to cut every other batch
+        found.extend(timed[0].pixels.copy())
+
+    with closing(Decoders(1, reusable=False)) as decoders:
+        for side in (64, 128, 32):  # the shared memory grows, and is then used in part
+            found, corners = [], [(x, y) for y in (0, side) for x in range(0, 4 * side, side)]
+            cut = Cut(side, Sampling(mpp=0.5, patch_size=side), False, 3 if side == 32 else 1)
+            decoders.submit("cut", job, "tiff", cut, np.arange(8), np.array(corners), take=take).result()
+            assert np.array_equal(found, [pixels[y : y + side, x : x + side] for x, y in corners])
