@@ -28,9 +28,12 @@ class Feed:
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
-    """bfloat16 on GPUs that have it. Unlike float16 it cannot overflow, so the loss needs no scaling."""
+    """bfloat16 for training, on GPUs that have it. Unlike float16 it cannot overflow, so the loss needs no scaling.
+
+    Scoring stays in float32: in bfloat16 a patient's probability is over 0.001 from what a CPU gives.
+    """
     native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.autocast(device.type, torch.bfloat16, enabled=native)
+    return torch.autocast(device.type, torch.bfloat16, enabled=native and torch.is_grad_enabled())
 
 
 class PixelBags(Bags):

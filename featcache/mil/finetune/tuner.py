@@ -18,7 +18,7 @@ from featcache.mil.bags import Bags
 from featcache.mil.cohort import Patient
 from featcache.mil.finetune import estimate
 from featcache.mil.finetune.api import FinetuneOptions
-from featcache.mil.finetune.bags import EmbeddedBags, Feed, PixelBags, mixed_precision
+from featcache.mil.finetune.bags import EmbeddedBags, Feed, PixelBags
 from featcache.mil.finetune.inputs import CachedPixels, read_ahead, spooled
 from featcache.mil.finetune.patches import BATCH_SIZE, PatchTraining, patch_schedule
 from featcache.mil.finetune.stages import divide
@@ -67,9 +67,7 @@ class Tuner:
         pieces = np.array_split(np.arange(total), -(-total // (feed.piece // 4)))
         with progress_bar("Frozen stages", total=total, unit="patch") as bar:
             for pixels in read_ahead(feed.inputs, pieces, feed.device):
-                with mixed_precision(feed.device):
-                    outputs = frozen(pixels)
-                yield outputs.bfloat16()
+                yield frozen(pixels).bfloat16()
                 bar.update(len(pixels))
 
     def announce(self, task: Task, splits: Mapping[int, Split]) -> None:

@@ -46,10 +46,21 @@ def test_a_tuned_run_finds_the_signal_and_serves_like_any_other(cohort, tmp_path
         if name.endswith("0.weight"):
             assert [torch.equal(each, weight) for each in found] == ([] if freeze and name[0] != "2" else [False])
 
-    again = predict(run.folder, cohort[0], out=tmp_path / "again.csv", encoder=small_network())
+    again = predict(run.folder, cohort[0], out=tmp_path / "again.csv", encoder=small_network(), device="cpu")
     np.testing.assert_allclose(again.predictions["score"], run.predictions["score"], atol=1e-4)
     (drawn,) = heatmap(run.folder, cohort[0], ["p03"], out=tmp_path / "maps", encoder=small_network()).slides
     assert len(pd.read_csv(drawn.table)) == 8
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("mode", "freeze"), [("end-to-end", False), ("patch", True), ("gdmil", False)])
+def test_a_run_tuned_on_a_gpu_gives_its_scores_on_any_device(cohort, tmp_path, mode, freeze):
+    rates = {"encoder_rate": 3e-3, "learning_rate": 1e-2, "epochs": 4}
+    run = fit(cohort, tmp_path / "run", mode, freeze=freeze, device="cuda", **rates)
+    assert run.metrics["AUC"] > 0.85
+    for device in ("cuda", "cpu"):
+        again = predict(run.folder, cohort[0], out=tmp_path / f"{device}.csv", encoder=small_network(), device=device)
+        np.testing.assert_allclose(again.predictions["score"], run.predictions["score"], atol=5e-4)
 
 
 @pytest.mark.parametrize("head", ["abmil", "transmil"])
