@@ -1,6 +1,8 @@
-"""Choosing torch devices."""
+"""Choosing torch devices, and waiting for them."""
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from featcache.encoders.spec import check_device
 from featcache_stats.errors import UsageError
@@ -17,3 +19,10 @@ def choose_devices(name: str = "auto") -> list[torch.device]:
     if not chosen:
         raise UsageError(f"--device {name}: torch finds no such device here, only {', '.join(present)}")
     return chosen
+
+
+def fetched(values: torch.Tensor) -> NDArray[np.float32]:
+    """Copy results to the host. It sleeps until they are ready, where the copy alone would keep a core spinning."""
+    if values.is_cuda:
+        torch.cuda.current_stream(values.device).record_event(torch.cuda.Event(blocking=True)).synchronize()
+    return values.cpu().numpy()

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from featcache.encoders.augment import augment
 from featcache.encoders.base import Encoder, Features, Patches
+from featcache.encoders.devices import fetched
 from featcache.encoders.fusing import accelerate
 from featcache.encoders.halving import in_half_precision
 from featcache.encoders.networks import Network, build_network
@@ -104,23 +105,20 @@ class AcceleratorEncoder(Encoder):
                 lane.stream.wait_stream(torch.cuda.current_stream(pixels.device))
             with torch.cuda.stream(lane.stream) if lane.stream else nullcontext(), torch.inference_mode():
                 features = self._within_memory(lane, lane.half, pixels, draws)
-                overflowed = ~features.isfinite().all(1)
-                if overflowed.any():
+                # In NumPy, since torch would wake a thread on every decoder's core.
+                if overflowed := np.flatnonzero(~np.isfinite(features).all(axis=1)).tolist():
                     again = None if draws is None else draws[overflowed]
                     features[overflowed] = self._within_memory(lane, lane.full, pixels[overflowed], again)
-                return features.numpy()
+                return features
         finally:
             self._free.put(lane)
 
-    def _within_memory(self, lane: _Lane, network: nn.Module, pixels: Tensor, draws: Tensor | None) -> Tensor:
+    def _within_memory(self, lane: _Lane, network: nn.Module, pixels: Tensor, draws: Tensor | None) -> Features:
         while True:
             size = min(self.batch_size, len(pixels))
             try:
                 batches = _batches(pixels, draws, size, lane.device)
-                features = torch.cat([network(batch).float() for batch in batches])
-                if lane.stream:  # sleep, where the copy below would keep a decoder's core spinning
-                    lane.stream.record_event(torch.cuda.Event(blocking=True)).synchronize()
-                return features.cpu()
+                return fetched(torch.cat([network(batch).float() for batch in batches]))
             except RuntimeError as error:
                 # MPS raises no OutOfMemoryError.
                 if "out of memory" not in str(error):

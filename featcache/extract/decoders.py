@@ -36,13 +36,14 @@ class Decoder:
     def __init__(self) -> None:
         self._channel = ParentEnd()
         self._noise = tempfile.TemporaryFile()  # noqa: SIM115
+        shared = self._channel.shared.fileno()
         with self._channel.theirs as theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _SERVE, *map(str, self._channel.descriptors)],
+                [sys.executable, "-P", "-c", _SERVE, str(shared)],
                 stdin=theirs.fileno(),
                 stdout=self._noise,  # libraries print about drivers and odd tags
                 stderr=self._noise,
-                pass_fds=self._channel.descriptors,
+                pass_fds=[shared],
                 env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))},
                 start_new_session=True,  # Ctrl-C is for the parent, and a decoder ends when its socket closes
             )

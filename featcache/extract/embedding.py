@@ -25,7 +25,7 @@ from featcache_stats.cpus import usable_cpus
 if TYPE_CHECKING:
     from featcache.patches.on_device import Finisher
 
-# In patches of the usual size. Larger batches would only cost memory, since every decoder holds two.
+# In patches of the usual size. Larger batches would only cost memory, since every decoder holds one.
 _LARGEST_BATCH = {"cpu": 32, "accelerator": 128}
 _IN_MEMORY_BYTES = 32 * 2**20
 _ROWS_AT_ONCE = 1024

@@ -3,9 +3,10 @@
 import logging
 import math
 import os
+import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from typing import TypeVar
 
@@ -29,7 +30,8 @@ MAX_UNREADABLE = 0.25  # of a slide's patches
 _MUCH_PEN = 0.4
 # A decoder's task is a block of the grid. Only tiles under a block's border are decoded twice, so larger is cheaper.
 _BLOCK_COLUMNS, _FEWEST_PATCHES, _MOST_PATCHES = 64, 256, 4096
-_SMALL_BYTES = 256 * 2**20
+_SMALL_BYTES, _TINY_BYTES = 256 * 2**20, 16 * 2**20  # of all slides in hand, and of one
+_SURVEYS_AT_ONCE = 3  # of slides that are not tiny, since each can take 300 MB
 
 Advance = Callable[[str, float], None]  # is told a slide's id, and a share of it that has just been decoded
 T = TypeVar("T")
@@ -120,6 +122,7 @@ class _Pipeline:
         self, model: Model, decoders: Decoders, gpus: GpuDecoding, advance: Advance, jobs: Sequence[Job]
     ) -> None:
         self._plan, self._model, self._decoders, self._gpus, self._advance = model.plan, model, decoders, gpus, advance
+        self._surveys = threading.Semaphore(_SURVEYS_AT_ONCE)
         # The slides that are being cut at one time share the decoders, and the last slide has them all.
         usual = _slides_at_once(decoders.count) // 2
         self._sharing = {job.source.slide_id: min(usual, left) for left, job in enumerate(reversed(jobs), 1)}
@@ -129,7 +132,8 @@ class _Pipeline:
 
     def _extract_with(self, job: Job, reader: str) -> Outcome:
         plan = self._plan
-        survey, *seconds = self._decoders.call("survey", job, reader, plan.sampling, plan.slide_mpp)
+        with self._surveys if stored_bytes(job.fingerprint) > _TINY_BYTES else nullcontext():
+            survey, *seconds = self._decoders.call("survey", job, reader, plan.sampling, plan.slide_mpp)
         bag = Bag(self._model, job, survey.coords, survey.quality)
         _count_decoding(bag, seconds, self._decoders)
         decoders, finisher = self._decoders, self._model.finisher

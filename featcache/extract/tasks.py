@@ -81,7 +81,7 @@ def decodes_alike(job: Job, name: str, how: Cut, coords: NDArray[np.int32]) -> I
 
 @cache
 def _parent() -> DecoderEnd:
-    return DecoderEnd(socket.socket(fileno=0), [int(each) for each in sys.argv[1:]])
+    return DecoderEnd(socket.socket(fileno=0), os.fdopen(int(sys.argv[1]), "r+b"))
 
 
 def _answers(task: str, arguments: tuple[Any, ...]) -> Iterator[Any]:

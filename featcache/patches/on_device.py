@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
+from featcache.encoders.devices import fetched
 from featcache.patches.cutting import Quality, interpolated_side, resize
 from featcache.patches.quality import COVERAGE_STEP, is_nuclear, measure
 from featcache.patches.sampling import SMEAR_HSV, Sampling
@@ -43,7 +44,7 @@ class Finisher:
         if side != self._size:
             patches = avg_pool2d(patches, side // self._size).add_(0.5).floor_()
         pixels = patches.permute(0, 2, 3, 1).byte().contiguous()
-        focus, coverage = torch.stack([_focus(patches), _coverage(patches, smear=self._smear)]).cpu().numpy()
+        focus, coverage = fetched(torch.stack([_focus(patches), _coverage(patches, smear=self._smear)]))
         return pixels, {"focus": focus, "coverage": coverage}
 
 

@@ -19,6 +19,7 @@ _NO_TINT = np.full(3, 255.0)
 _SAME_COLOUR = 6  # of 255
 _SPECK = 16  # pixels, about 0.001 mm²
 _SAMPLE = 50_000  # pixels from which a slide's colours are judged
+_BAND = 32  # rows
 
 # For ranges of hue, the saturation above which a pixel counts. Both are in OpenCV's units.
 _Rules = dict[tuple[int, int], int]
@@ -40,8 +41,7 @@ def find_tissue(overview: Pixels, method: TissueMethod, *, without_pen: bool = T
     """Return the masks, or raise for an image that is no brightfield slide. With `all`, everything is tissue."""
     roughness = cv2.morphologyEx(cv2.cvtColor(overview, cv2.COLOR_RGB2GRAY), cv2.MORPH_GRADIENT, _square(3))
     glass = _glass_colour(_sample(overview), _sample(roughness) <= _SMOOTH_GLASS)
-    balanced = cv2.transform(overview, np.diag(255 / glass))
-    hsv = hue, saturation, value = cv2.split(cv2.cvtColor(balanced, cv2.COLOR_RGB2HSV))
+    hsv = hue, saturation, value = _balanced_hsv(overview, glass)
     stained = ~_at_most(cv2.multiply(saturation, value, scale=1 / 255), MIN_CHROMA)
     smooth = _at_most(roughness, _SMOOTH_STROKE)
     pen = _find_pen(hsv, smooth, _sample(hue)[_sample(stained) > 0], blue=method != "smear")
@@ -54,6 +54,16 @@ def find_tissue(overview: Pixels, method: TissueMethod, *, without_pen: bool = T
     # Closing joins scattered cells and the walls of fat; opening then drops dust.
     tissue = cv2.morphologyEx(stained & allowed, cv2.MORPH_CLOSE, _disc(13 if method == "smear" else 5))
     return Masks(cv2.morphologyEx(tissue & allowed, cv2.MORPH_OPEN, _disc(3)) > 0, pen > 0)
+
+
+def _balanced_hsv(overview: Pixels, glass: NDArray[np.float64]) -> list[_Plane]:
+    """Make the glass white, and split hue, saturation and value. A band at a time needs no large temporaries."""
+    planes = [np.empty(overview.shape[:2], np.uint8) for _ in range(3)]
+    for top in range(0, len(overview), _BAND):
+        band = slice(top, top + _BAND)
+        balanced = cv2.transform(overview[band], np.diag(255 / glass))
+        cv2.split(cv2.cvtColor(balanced, cv2.COLOR_RGB2HSV), [plane[band] for plane in planes])
+    return planes
 
 
 def _sample(image: NDArray[Any]) -> NDArray[Any]:
