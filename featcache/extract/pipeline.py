@@ -43,8 +43,8 @@ def extract_slides(plan: Plan, jobs: Sequence[Job], advance: Advance = lambda *_
     """Extract and commit the slides, and yield each one's outcome as it ends."""
     with ExitStack() as stack:
         model = Model(plan)
-        # Closed in reverse: once the model and the decoders stop, the slides' threads end at once.
         count = min(model.workers, MAX_DECODERS)
+        # Closed in reverse: once the model and the decoders stop, the slides' threads end at once.
         threads = stack.enter_context(ThreadPoolExecutor(2 * count + 1, "slide"))
         decoders = stack.enter_context(closing(Decoders(count)))
         gpus = stack.enter_context(closing(GpuDecoding(model)))

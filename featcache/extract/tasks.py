@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -62,11 +62,9 @@ def survey(job: Job, name: str, sampling: Sampling, slide_mpp: float | None) -> 
 
 def cut(job: Job, name: str, how: Cut, rows: NDArray[np.intp], coords: NDArray[np.int32]) -> Iterator[Timed]:
     reader = _reader(job, name)
-    cutter = Cutter(reader, how)
-    for start in range(0, len(rows), cutter.batch_size):
-        part = slice(start, start + cutter.batch_size)
-        room = _parent().room((len(rows[part]), cutter.side, cutter.side, 3))
-        yield _timed(reader, partial(cutter.cut, rows[part], coords[part], room))
+    batches = Cutter(reader, how).batches(rows, coords, _parent().room)
+    while (timed := _timed(reader, lambda: next(batches, None)))[0] is not None:
+        yield timed
 
 
 def decodes_alike(job: Job, name: str, how: Cut, coords: NDArray[np.int32]) -> Iterator[bool]:

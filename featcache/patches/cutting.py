@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from featcache.patches.mosaic import Mosaic, choose_zoom
+from featcache.patches.mosaic import Box, Mosaic, choose_zoom
 from featcache.patches.quality import measure
 from featcache.patches.sampling import Sampling
 from featcache.slides.reader import Pixels, Reader
@@ -17,9 +18,9 @@ from featcache_stats.errors import SlideError
 
 _NO_ALIASING = 1.1  # the most by which bicubic interpolation alone may reduce a patch
 _MAX_SIDE = 8192  # of a patch as it is decoded
-_CACHED_PATCHES = 2  # whose tiles are decoded at once, and are still in the processor's cache when they are cut
 
 Quality = dict[str, NDArray[np.float32]]
+Room = Callable[[tuple[int, ...]], Pixels]  # gives an array of a shape, to be filled
 
 
 @dataclass(frozen=True)
@@ -41,42 +42,49 @@ class Batch:
 
 
 class Cutter:
-    """Cuts batches of at most `batch_size` patches of `side` pixels. Ask for them from the top of the slide down."""
-
     def __init__(self, reader: Reader, cut: Cut) -> None:
         self._cut, size = cut, cut.sampling.patch_size
-        self._mosaic = Mosaic(reader, choose_zoom(reader.levels, cut.footprint / size))
-        decoded = round(cut.footprint / self._mosaic.downsample)
-        if decoded > _MAX_SIDE:
+        zoom = choose_zoom(reader.levels, cut.footprint / size)
+        self._mosaic = Mosaic(reader, zoom)
+        side = round(cut.footprint / self._mosaic.downsample)
+        if side > _MAX_SIDE:
             raise SlideError("it has no level near the scale asked for; choose a smaller --mpp or --patch-size")
-        self.side = size if cut.finished else decoded
-        self.batch_size = cut.batch_size if cut.finished else max(1, cut.batch_size // _averaged(decoded, size) ** 2)
-        self._crop = np.empty((decoded, decoded, 3), np.uint8)
-        self._loaded_at_once = self.batch_size if reader.wants_batches else _CACHED_PATCHES
+        self._crop = np.empty((side, side, 3), np.uint8)
+        self._shape = (size, size, 3) if cut.finished else self._crop.shape
+        self._batch_size = cut.batch_size if cut.finished else max(1, cut.batch_size // _averaged(side, size) ** 2)
+        self._loaded_at_once = max(1, reader.pixels_at_once // (side * zoom.shrink) ** 2)
         self._to_srgb = _srgb_transform(reader.icc_profile) if cut.icc and reader.icc_profile else None
 
-    def cut(self, rows: NDArray[np.intp], coords: NDArray[np.int32], into: Pixels) -> Batch:
-        """Cut the patches at `coords`. The batch's pixels are the start of `into`."""
+    def batches(self, rows: NDArray[np.intp], coords: NDArray[np.int32], room: Room) -> Iterator[Batch]:
+        """Cut the patches at `coords`, which run from the top down. A batch's pixels are the start of its room."""
         corners = np.floor(coords / self._mosaic.downsample + 0.5).astype(int)
         boxes = np.hstack([corners, corners + len(self._crop)]).tolist()
-        readable: list[int] = []
-        for index, box in enumerate(boxes):
-            if index % self._loaded_at_once == 0:
-                self._mosaic.load(boxes[index : index + self._loaded_at_once])
-            patch = into[len(readable)]
-            crop = patch if len(self._crop) == self.side else self._crop
-            if self._mosaic.paste(box, crop):
-                readable.append(index)
-                if crop is not patch:
-                    resize(crop, patch)
-        pixels = into[: len(readable)]
+        for start in range(0, len(boxes), self._batch_size):
+            part = range(start, min(start + self._batch_size, len(boxes)))
+            pixels = room((len(part), *self._shape))
+            readable: list[int] = []
+            for index in part:
+                if index % self._loaded_at_once == 0:
+                    self._mosaic.load(boxes[index : index + self._loaded_at_once])
+                if self._fill(pixels[len(readable)], boxes[index]):
+                    readable.append(index)
+            yield self._batch(rows[readable], pixels[: len(readable)])
+
+    def _fill(self, patch: Pixels, box: Box) -> bool:
+        if patch.shape == self._crop.shape:
+            return self._mosaic.paste(box, patch)
+        if readable := self._mosaic.paste(box, self._crop):
+            resize(self._crop, patch)
+        return readable
+
+    def _batch(self, rows: NDArray[np.intp], pixels: Pixels) -> Batch:
         quality = measure(pixels, smear=self._cut.sampling.tissue == "smear") if self._cut.finished else {}
-        if self._to_srgb and readable:
+        if self._to_srgb and len(rows):
             from PIL import Image
 
-            stacked = pixels.reshape(-1, self.side, 3)
+            stacked = pixels.reshape(-1, *pixels.shape[2:])
             stacked[:] = self._to_srgb.apply(Image.fromarray(stacked))
-        return Batch(rows[readable], pixels, quality)
+        return Batch(rows, pixels, quality)
 
 
 def _averaged(side: int, size: int) -> int:

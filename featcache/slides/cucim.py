@@ -72,7 +72,7 @@ class CucimReader(TiffReader):
 class DeviceReader(CucimReader):
     """Decodes JPEG tiles in batches, with nvJPEG where the device is a GPU. Trust it only if it `decodes_alike`."""
 
-    wants_batches = True
+    pixels_at_once = 60_000_000  # since cuCIM builds a decoder for each call
 
     def __init__(self, path: Path, device: str) -> None:
         super().__init__(path)

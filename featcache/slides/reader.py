@@ -52,7 +52,7 @@ class Reader(ABC):
     bounds: tuple[int, int] = (0, 0)  # where the scanned area starts at level 0
     icc_profile: bytes | None = None
     storage_seconds = 0.0  # spent waiting for bytes, where the reader can tell
-    wants_batches = False  # a call costs much more than a tile does
+    pixels_at_once = 200_000  # to ask for in a call: few enough to be in the processor's cache still when they are cut
 
     @abstractmethod
     def read_tiles(self, level: int, positions: Sequence[Position], shrink: int) -> list[Any]:

@@ -22,9 +22,7 @@ def grid(footprint, width=1120, height=896):
 
 
 def batches(slide, cut, coords):
-    cutter = Cutter(slide, cut)
-    for rows in np.array_split(np.arange(len(coords)), -(-len(coords) // cutter.batch_size)):
-        yield cutter.cut(rows, coords[rows], np.empty((len(rows), cutter.side, cutter.side, 3), np.uint8))
+    return Cutter(slide, cut).batches(np.arange(len(coords)), coords, lambda shape: np.empty(shape, np.uint8))
 
 
 @pytest.mark.parametrize(
