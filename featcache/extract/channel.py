@@ -1,6 +1,6 @@
 """The line between a decoder and its parent. Messages are pickled over a socket, and pixels lie in shared memory.
 
-After each answer the decoder waits for a byte, which says that the parent has done with that memory.
+After each answer the decoder waits for a byte, which says that the parent has copied the pixels out.
 """
 
 import math
@@ -9,7 +9,7 @@ import os
 import pickle
 import socket
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
@@ -18,6 +18,8 @@ import numpy as np
 from featcache.slides.reader import Pixels
 
 _SOCKET_BYTES = 4 * 2**20
+
+Copy = Callable[[Pixels], Any]  # takes pixels out of the shared memory, to an array or to a GPU
 
 
 class _End:
@@ -41,23 +43,20 @@ class ParentEnd(_End):
         self.theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
         super().__init__(ours, _memory_file())
 
-    def ask(self, request: Any) -> Iterator[Any]:
-        """Yield the answers. The pixels in one are overwritten once the next is asked for.
-
-        Raises EOFError if the decoder has ended.
-        """
+    def ask(self, request: Any, copy: Copy) -> Iterator[Any]:
+        """Yield the answers, with copies in place of shared pixels. Raises EOFError if the decoder has ended."""
         self._send(pickle.dumps(request))
-        while (answer := self._receive()) is not None:
-            yield answer
+        while (answer := self._receive(lambda shape: copy(self.room(shape)))) is not None:
             self._send(b".")
+            yield answer
 
     def _send(self, content: bytes) -> None:
         with suppress(OSError):  # a dead decoder shows itself when its answer is read
             self._socket.sendall(content)
 
-    def _receive(self) -> Any:
+    def _receive(self, load: Callable[[Sequence[int]], Any]) -> Any:
         try:
-            return _Unpickler(self._incoming, self).load()
+            return _Unpickler(self._incoming, load).load()
         except (ConnectionError, pickle.UnpicklingError):
             raise EOFError from None
 
@@ -92,12 +91,12 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: IO[bytes], end: _End) -> None:
+    def __init__(self, file: IO[bytes], load: Callable[[Sequence[int]], Any]) -> None:
         super().__init__(file)
-        self._end = end
+        self._load = load
 
-    def persistent_load(self, pid: Any) -> Pixels:
-        return self._end.room(pid)
+    def persistent_load(self, pid: Any) -> Any:
+        return self._load(pid)
 
 
 def _memory_file() -> IO[bytes]:

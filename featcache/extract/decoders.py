@@ -16,7 +16,9 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from featcache.extract.channel import ParentEnd
+import numpy as np
+
+from featcache.extract.channel import Copy, ParentEnd
 from featcache.slides.errors import ReaderError
 
 _SERVE = "from featcache.extract.tasks import serve; serve()"
@@ -48,13 +50,10 @@ class Decoder:
                 start_new_session=True,  # Ctrl-C is for the parent, and a decoder ends when its socket closes
             )
 
-    def run(self, task: str, arguments: tuple[Any, ...], take: Callable[[Any], None]) -> None:
-        """Run the generator `task` of featcache.extract.tasks, and hand each thing that it yields to `take`.
-
-        A batch's pixels are only lent: `take` copies what it keeps.
-        """
+    def run(self, task: str, arguments: tuple[Any, ...], take: Callable[[Any], None], copy: Copy = np.copy) -> None:
+        """Run the generator `task` of featcache.extract.tasks, and hand each thing that it yields to `take`."""
         error = None
-        for answer in self._answers((task, arguments)):
+        for answer in self._answers((task, arguments), copy):
             if isinstance(answer, Exception):
                 error = answer
             else:
@@ -66,9 +65,9 @@ class Decoder:
         if error:
             raise error
 
-    def _answers(self, request: Any) -> Iterator[Any]:
+    def _answers(self, request: Any, copy: Copy) -> Iterator[Any]:
         try:
-            yield from self._channel.ask(request)
+            yield from self._channel.ask(request, copy)
         except EOFError:
             status = self.process.wait()
             self._noise.seek(0)
@@ -96,23 +95,23 @@ class Decoders:
         self._busy: set[Decoder] = set()
         self._closed = False
 
-    def submit(self, task: str, *arguments: Any, take: Callable[[Any], None]) -> Future[None]:
-        return self._threads.submit(self._run, task, arguments, take)
+    def submit(self, task: str, *arguments: Any, take: Callable[[Any], None], copy: Copy = np.copy) -> Future[None]:
+        return self._threads.submit(self._run, task, arguments, take, copy)
 
     def call(self, task: str, *arguments: Any) -> Any:
-        """Run a task that yields one thing, which is no batch, and wait for that."""
+        """Run a task that yields one thing, and wait for that."""
         answers: list[Any] = []
         self.submit(task, *arguments, take=answers.append).result()
         return answers[0]
 
-    def _run(self, task: str, arguments: tuple[Any, ...], take: Callable[[Any], None]) -> None:
+    def _run(self, task: str, arguments: tuple[Any, ...], take: Callable[[Any], None], copy: Copy) -> None:
         with self._lock:
             if self._closed:
                 raise CancelledError
             decoder = _live(self._free) or _live(_idle[os.getpid()]) or Decoder()
             self._busy.add(decoder)
         try:
-            decoder.run(task, arguments, take)
+            decoder.run(task, arguments, take, copy)
         finally:
             with self._lock:
                 self._busy.remove(decoder)

@@ -5,7 +5,6 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +20,7 @@ from featcache.extract.embedding import Model
 from featcache.extract.pipeline import MAX_DECODERS, blocks, overlapped, with_any_reader
 from featcache.extract.plan import Job, Outcome, Plan
 from featcache.extract.triage import Triage
-from featcache.patches.cutting import Batch, Cut
+from featcache.patches.cutting import Cut
 from featcache.patches.grid import Survey
 from featcache.progress import progress_bar
 from featcache.slides.reader import Pixels
@@ -92,10 +91,7 @@ class _Rehearsal:
         rows = max(blocks(survey, reader, 1), key=len)
         rows = rows[max(0, (len(rows) - _TIMED_PATCHES) // 2) :][:_TIMED_PATCHES]
         cut = Cut(survey.footprint, plan.sampling, plan.icc, len(rows))
-        timed: list[tuple[Batch, float, float]] = []
-        where = rows, survey.coords[rows]
-        self._decoders.submit("cut", job, reader, cut, *where, take=lambda lent: timed.append(deepcopy(lent))).result()
-        ((batch, *cutting),) = timed
+        batch, *cutting = self._decoders.call("cut", job, reader, cut, rows, survey.coords[rows])
         count = len(survey.coords)
         decoding = (sum(surveying) + sum(cutting) * count / len(rows)) / self._decoders.count
         embedding = sum(self._model_seconds[name] for name in job.sets) * count * (1 + job.views)

@@ -146,12 +146,13 @@ class _Pipeline:
             batch, *seconds = timed
             _count_decoding(bag, seconds, decoders)
             if len(batch.rows):
-                pixels, quality = finisher.finish(batch.pixels) if finisher else (batch.pixels.copy(), batch.quality)
+                pixels, quality = finisher.finish(batch.pixels) if finisher else (batch.pixels, batch.quality)
                 bag.add(batch.rows, lambda: pixels, quality)
             self._advance(job.source.slide_id, len(batch.rows) / len(survey.coords))
 
         with ExitStack() as stack:
-            tasks = [decoders.submit("cut", job, reader, cut, rows, survey.coords[rows], take=take) for rows in parts]
+            submit = partial(decoders.submit, take=take, copy=finisher.upload if finisher else np.copy)
+            tasks = [submit("cut", job, reader, cut, rows, survey.coords[rows]) for rows in parts]
             for task in tasks:
                 stack.callback(task.cancel)
             for task in tasks:

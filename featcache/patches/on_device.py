@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
+from featcache.encoders.base import Patches, on_host
 from featcache.encoders.devices import fetched
 from featcache.patches.cutting import Quality, interpolated_side, resize
 from featcache.patches.quality import COVERAGE_STEP, is_nuclear, measure
@@ -26,19 +27,26 @@ class Finisher:
         self._size, self._smear, self._device = sampling.patch_size, sampling.tissue == "smear", device
         self._lock = threading.Lock()
 
-    def finish(self, crops: Pixels) -> tuple[Tensor, Quality]:
-        """Return (n, size, size, 3) uint8 patches that share no memory with the crops, and their quality."""
+    def upload(self, crops: Pixels) -> Tensor:
+        """Copy crops to the device, or within the host if the device is full."""
+        try:
+            return torch.from_numpy(crops).to(self._device, copy=True)
+        except torch.OutOfMemoryError:
+            return torch.from_numpy(crops.copy())
+
+    def finish(self, crops: Patches) -> tuple[Tensor, Quality]:
+        """Turn uploaded crops into (n, size, size, 3) uint8 patches, and measure them."""
         try:
             with self._lock, torch.inference_mode():
                 return self._on_device(crops)
         except torch.OutOfMemoryError:
             patches = np.empty((len(crops), self._size, self._size, 3), np.uint8)
-            for crop, patch in zip(crops, patches, strict=True):
+            for crop, patch in zip(on_host(crops), patches, strict=True):
                 resize(crop, patch)
             return torch.from_numpy(patches), measure(patches, smear=self._smear)
 
-    def _on_device(self, crops: Pixels) -> tuple[Tensor, Quality]:
-        patches = torch.from_numpy(crops).to(self._device).permute(0, 3, 1, 2).float()
+    def _on_device(self, crops: Tensor) -> tuple[Tensor, Quality]:
+        patches = crops.to(self._device).permute(0, 3, 1, 2).float()
         if (side := interpolated_side(crops.shape[1], self._size)) != crops.shape[1]:
             patches = interpolate(patches, side, mode="bicubic").clamp_(0, 255).round_()
         if side != self._size:

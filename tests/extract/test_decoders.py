@@ -27,17 +27,20 @@ def test_blocks_hold_every_patch_once_from_the_top_down(seed):
     assert max(map(len, parts)) <= 1.5 * max(256, min(4096, len(coords) / wanted)) + 1
 
 
-def test_a_batch_stays_whole_however_slowly_it_is_read(tmp_path):
+def test_a_batch_stays_whole_however_slowly_it_is_copied(tmp_path):
     pixels = tissue(512, 256)
     job = Job(source=Source("a", write_tiff(tmp_path / "a.tif", pixels)), fingerprint="")
 
-    def take(timed):
+    def slowly(shared):
         time.sleep(0.02)  # ample for the decoder to cut every other batch
-        found.extend(timed[0].pixels.copy())
+        return shared.copy()
+
+    def take(timed):
+        found.extend(timed[0].pixels)
 
     with closing(Decoders(1, reusable=False)) as decoders:
         for side in (64, 128, 32):  # the shared memory grows, and is then used in part
             found, corners = [], [(x, y) for y in (0, side) for x in range(0, 4 * side, side)]
             cut = Cut(side, Sampling(mpp=0.5, patch_size=side), False, 3 if side == 32 else 1)
-            decoders.submit("cut", job, "tiff", cut, np.arange(8), np.array(corners), take=take).result()
+            decoders.submit("cut", job, "tiff", cut, np.arange(8), np.array(corners), take=take, copy=slowly).result()
             assert np.array_equal(found, [pixels[y : y + side, x : x + side] for x, y in corners])

@@ -58,8 +58,10 @@ def finished_both_ways(slide, footprint, method, device):
     coords, sampling = grid(footprint), Sampling(mpp=1, patch_size=112, tissue=method)
     (plain,), (crops,) = (batches(slide, Cut(footprint, sampling, False, 999, each), coords) for each in (True, False))
     assert np.array_equal(crops.rows, plain.rows)
-    pixels, quality = Finisher(sampling, torch.device(device)).finish(crops.pixels)
-    crops.pixels[:] = 0
+    finisher = Finisher(sampling, torch.device(device))
+    uploaded = finisher.upload(crops.pixels)
+    crops.pixels[:] = 0  # as the decoder's next batch would overwrite them
+    pixels, quality = finisher.finish(uploaded)
     return pixels.cpu().numpy(), quality, plain
 
 
