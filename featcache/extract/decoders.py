@@ -53,15 +53,15 @@ class Decoder:
     def run(self, task: str, arguments: tuple[Any, ...], take: Callable[[Any], None], copy: Copy = np.copy) -> None:
         """Run the generator `task` of featcache.extract.tasks, and hand each thing that it yields to `take`."""
         error = None
-        for answer in self._answers((task, arguments), copy):
-            if isinstance(answer, Exception):
-                error = answer
-            else:
-                try:
+        try:
+            for answer in self._answers((task, arguments), copy):
+                if isinstance(answer, Exception):
+                    error = answer
+                else:
                     take(answer)
-                except BaseException:
-                    self.close()  # it is in the middle of its task
-                    raise
+        except BaseException:
+            self.close()  # it has crashed, or is in the middle of its task
+            raise
         if error:
             raise error
 
@@ -72,7 +72,6 @@ class Decoder:
             status = self.process.wait()
             self._noise.seek(0)
             last_words = self._noise.read().decode(errors="replace").strip().rpartition("\n")[2]
-            self.close()
             raise ReaderError(
                 f"the decoder crashed ({signal.strsignal(-status) if status < 0 else last_words})"
             ) from None

@@ -44,3 +44,18 @@ def test_a_batch_stays_whole_however_slowly_it_is_copied(tmp_path):
             cut = Cut(side, Sampling(mpp=0.5, patch_size=side), False, 3 if side == 32 else 1)
             decoders.submit("cut", job, "tiff", cut, np.arange(8), np.array(corners), take=take, copy=slowly).result()
             assert np.array_equal(found, [pixels[y : y + side, x : x + side] for x, y in corners])
+
+
+def test_a_copy_that_fails_leaves_no_batch_for_the_next_task(tmp_path):
+    pixels = tissue(512, 256)
+    job = Job(source=Source("a", write_tiff(tmp_path / "a.tif", pixels)), fingerprint="")
+    task = "cut", job, "tiff", Cut(64, Sampling(mpp=0.5, patch_size=64), False, 1)
+
+    def broken(_):
+        raise RuntimeError("CUDA error")
+
+    with closing(Decoders(1, reusable=False)) as decoders:
+        with pytest.raises(RuntimeError, match="CUDA error"):
+            decoders.submit(*task, np.arange(2), np.array([(0, 0), (64, 0)]), take=print, copy=broken).result()
+        batch, *_ = decoders.call(*task, np.arange(1), np.array([(128, 64)]))
+    assert np.array_equal(batch.pixels[0], pixels[64:128, 128:192])
