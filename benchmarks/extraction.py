@@ -52,6 +52,14 @@ class Run:
     def rate(self) -> float:
         return self.patches / self.seconds
 
+    @property
+    def loaded_rate(self) -> float:
+        """The rate without imports and the loading of the model: from the making of the set to its last slide."""
+        (made,), written = (
+            [path.stat().st_mtime for path in self.cache.glob(each)] for each in ("*/zarr.json", "*/*/zarr.json")
+        )
+        return self.patches / (max(written) - made)
+
     def sample(self, path: Path, count: int) -> PlainPatches:
         """The same patches for a baseline: `count` in a row from the middle of a slide, round and round."""
         features = Cache(self.cache).open_set()
@@ -82,11 +90,6 @@ def extract(
         raise SystemExit(f"slides failed: {result['failures']}")
     cpu_seconds = after.children_user + after.children_system - before.children_user - before.children_system
     return Run(cache, result["patches"], seconds, cpu_seconds, memory)
-
-
-def least_run(scratch: Path, *words: Any) -> Run:
-    """The same command on a slide of a few patches, which is nearly all start-up."""
-    return extract(scratch, small_slides(1), *words, "--mpp", 2)
 
 
 def compared(work: str, ours: float, theirs: float, unit: str, target: str) -> Row:
@@ -137,12 +140,6 @@ def ready_rate(encoder_name: str, device: str, seconds: float = 5) -> float:
         return sum(pool.map(lane, range(lanes)))
 
 
-def steady_rate(scratch: Path, run: Run, *words: Any) -> float:
-    """A run's rate without start-up."""
-    least = least_run(scratch, *words)
-    return (run.patches - least.patches) / (run.seconds - least.seconds)
-
-
 def networks(scratch: Path) -> Iterator[Row]:
     path, cpu = slide("40x-for-networks"), ("--device", "cpu")
     run = extract(scratch, path, *cpu, "--mpp", 0.5)
@@ -150,11 +147,10 @@ def networks(scratch: Path) -> Iterator[Row]:
         run.sample(path, 600), "resnet18", device="cpu", batch_size=8, workers=0, threads=usable_cpus()
     )
     yield compared(f"ResNet-18, 0.5 µm/px, {run.patches:,} patches", run.rate, tuned, "/s", "≥ 2× the tuned loop")
-    yield compared("The same without start-up", steady_rate(scratch, run, *cpu), tuned, "/s", "≥ 2× the tuned loop")
+    yield compared("The same once the model is loaded", run.loaded_rate, tuned, "/s", "≥ 2× the tuned loop")
     name = "vit_small_patch14_dinov2.lvd142m"
     run = extract(scratch, path, *cpu, "--encoder", name, "--mpp", 1.3)
-    steady = steady_rate(scratch, run, *cpu, "--encoder", name)
-    yield compared("DINOv2-S without start-up", steady, ready_rate(name, "cpu"), "/s", "≥ 0.9× ready batches")
+    yield compared("DINOv2-S once it is loaded", run.loaded_rate, ready_rate(name, "cpu"), "/s", "≥ 0.9× ready batches")
 
 
 def memory(scratch: Path) -> Iterator[Row]:

@@ -13,7 +13,7 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from benchmarks.extraction import Run, compared, copies, extract, ready_rate, steady_rate
+from benchmarks.extraction import Run, compared, copies, extract, ready_rate
 from benchmarks.extraction_loops import floor_rate, network_rate
 from benchmarks.extraction_slides import FOLDER, slide, small_slides
 from benchmarks.parts import Row, run_parts
@@ -35,11 +35,8 @@ def untrained(architecture: str) -> Path:
     return folder
 
 
-def timed(scratch: Path, architecture: str, name: str, count: int) -> tuple[Run, float]:
-    """Extract `count` copies of a slide, and return the run and its rate without start-up."""
-    words = "--encoder", untrained(architecture)
-    run = extract(scratch, copies(scratch, slide(name), count), *words, "--mpp", 0.5)
-    return run, steady_rate(scratch, run, *words)
+def timed(scratch: Path, architecture: str, name: str, count: int) -> Run:
+    return extract(scratch, copies(scratch, slide(name), count), "--encoder", untrained(architecture), "--mpp", 0.5)
 
 
 def plain(run: Run, architecture: str, name: str) -> float:
@@ -49,22 +46,24 @@ def plain(run: Run, architecture: str, name: str) -> float:
 
 def resnet(scratch: Path) -> Iterator[Row]:
     for name in (DENSE, LIGHT):
-        run, steady = timed(scratch, "resnet18", name, 16)
+        run = timed(scratch, "resnet18", name, 20)
         with ProcessPoolExecutor(WORKERS, get_context("fork")) as pool:
             floor = sum(pool.map(floor_rate, [slide(name)] * WORKERS, [run.sample(slide(name), 1).footprint] * WORKERS))
         loop = plain(run, "resnet18", name)
         yield compared(f"ResNet-18, {name}, {run.patches:,} patches", run.rate, loop, "/s", "")
-        yield compared("The same without start-up", steady, loop, "/s", "≥ 8,000/s on an H100 with 16 cores")
-        yield compared("The same against decoding alone", steady, floor, "/s", "")
+        yield compared(
+            "The same once the model is loaded", run.loaded_rate, loop, "/s", "≥ 8,000/s on an H100 with 16 cores"
+        )
+        yield compared("The same against decoding alone", run.loaded_rate, floor, "/s", "")
 
 
 def transformer(scratch: Path) -> Iterator[Row]:
     architecture = "vit_large_patch16_224"
-    run, steady = timed(scratch, architecture, DENSE, 8)
+    run = timed(scratch, architecture, DENSE, 12)
     loop, ready = plain(run, architecture, DENSE), ready_rate(str(untrained(architecture)), "cuda")
     yield compared(f"ViT-L/16, {DENSE}, {run.patches:,} patches", run.rate, loop, "/s", "")
-    yield compared("The same without start-up", steady, loop, "/s", "≥ 2× the plain loop")
-    yield compared("The same against ready batches", steady, ready, "/s", "≥ 0.9")
+    yield compared("The same once the model is loaded", run.loaded_rate, loop, "/s", "≥ 2× the plain loop")
+    yield compared("The same against ready batches", run.loaded_rate, ready, "/s", "≥ 0.9")
 
 
 def readers(scratch: Path) -> Iterator[Row]:

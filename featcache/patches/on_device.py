@@ -4,6 +4,7 @@ It mirrors `cutting.resize` and `quality.measure`, and tests hold it to them.
 """
 
 import threading
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -26,11 +27,14 @@ class Finisher:
     def __init__(self, sampling: Sampling, device: torch.device) -> None:
         self._size, self._smear, self._device = sampling.patch_size, sampling.tissue == "smear", device
         self._lock = threading.Lock()
+        # A stream of their own, so that uploads neither wait for kernels nor hold them up.
+        self._uploads = torch.cuda.Stream(device) if device.type == "cuda" else None
 
     def upload(self, crops: Pixels) -> Tensor:
         """Copy crops to the device, or within the host if the device is full."""
         try:
-            return torch.from_numpy(crops).to(self._device, copy=True)
+            with torch.cuda.stream(self._uploads) if self._uploads else nullcontext():
+                return torch.from_numpy(crops).to(self._device, copy=True)
         except torch.OutOfMemoryError:
             return torch.from_numpy(crops.copy())
 
