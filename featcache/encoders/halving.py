@@ -1,6 +1,6 @@
 """Rewriting a timm vision transformer to run in float16 throughout, with fewer passes over its activations.
 
-On a fast GPU those passes, and autocast's conversions between them, take a third of the time.
+On a fast GPU those passes, and autocast's conversions between them, take over a quarter of the time.
 """
 
 import copy
