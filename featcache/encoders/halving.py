@@ -4,6 +4,7 @@ On a fast GPU those passes, and autocast's conversions between them, take over a
 """
 
 import copy
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +14,17 @@ from torch import Tensor, nn
 from featcache.encoders.networks import Network
 
 _LEAST_COSINE = 0.9999
+# What the rewrite takes the layers of these names to be.
+_PLAIN = {
+    "": ["timm.VisionTransformer"],
+    "patch_embed": ["timm.PatchEmbed"],
+    "patch_embed.proj": ["torch.Conv2d"],
+    r"blocks.\d+": ["timm.Block"],
+    r"blocks.\d+.attn": ["timm.Attention"],
+    r"blocks.\d+.mlp": ["timm.Mlp", "timm.GluMlp", "timm.SwiGLU"],
+    r"blocks.\d+.(attn.proj|mlp.fc[12])": ["torch.Linear"],
+    r"blocks.\d+.ls[12]": ["timm.LayerScale", "torch.Identity"],
+}
 
 
 class Autocast(nn.Module):
@@ -85,11 +97,14 @@ def _kind(module: nn.Module) -> str:
     return f"{type(module).__module__.partition('.')[0]}.{type(module).__name__}"
 
 
-def _is_plain_transformer(model: Any) -> bool:
-    return (
-        (_kind(model), _kind(getattr(model, "patch_embed", model))) == ("timm.VisionTransformer", "timm.PatchEmbed")
-        and all((_kind(block), _kind(block.attn)) == ("timm.Block", "timm.Attention") for block in model.blocks)
-        and all(_kind(block.mlp) in ("timm.Mlp", "timm.GluMlp", "timm.SwiGLU") for block in model.blocks)
+def _is_plain_transformer(model: nn.Module) -> bool:
+    """An adapter or a hook would be lost in the rewrite, and need not show in a trial on noise."""
+    return not any(
+        layer._forward_hooks
+        or layer._forward_pre_hooks
+        or "forward" in vars(layer)
+        or any(re.fullmatch(place, name) and _kind(layer) not in kinds for place, kinds in _PLAIN.items())
+        for name, layer in model.named_modules()
     )
 
 

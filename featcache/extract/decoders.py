@@ -32,6 +32,7 @@ _ENVIRONMENT = {
 
 # Starting a decoder takes longer than a small slide does, so idle ones wait for this process's next extraction.
 _idle: defaultdict[int, list["Decoder"]] = defaultdict(list)  # by process id, since a fork must not share them
+_MOST_IDLE_BYTES = 32 * 2**20  # of shared memory, which is as large as the largest batch so far
 
 
 class Decoder:
@@ -49,6 +50,10 @@ class Decoder:
                 env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))},
                 start_new_session=True,  # Ctrl-C is for the parent, and a decoder ends when its socket closes
             )
+
+    @property
+    def shared_bytes(self) -> int:
+        return os.fstat(self._channel.shared.fileno()).st_size
 
     def run(self, task: str, arguments: tuple[Any, ...], take: Callable[[Any], None], copy: Copy = np.copy) -> None:
         """Run the generator `task` of featcache.extract.tasks, and hand each thing that it yields to `take`."""
@@ -127,7 +132,7 @@ class Decoders:
 
     def _release(self) -> None:
         while decoder := _live(self._free):
-            if self._reusable:
+            if self._reusable and decoder.shared_bytes <= _MOST_IDLE_BYTES:
                 with suppress(ReaderError):
                     decoder.run("close_slide", (), lambda _: None)
                     _idle[os.getpid()].append(decoder)

@@ -54,7 +54,7 @@ def flag_name(name: str) -> str:
 
 def read_share(name: str, text: str | None, *, first: int = 1) -> tuple[int, int]:
     """Read the I/N of an option that divides work among jobs, where I runs from `first` to N."""
-    share = re.fullmatch(r"([0-9]{1,9}) */ *([1-9][0-9]{0,8})", "1/1" if text is None else text.strip())
+    share = re.fullmatch(r"([0-9]{1,9}) */ *0*([1-9][0-9]{0,8})", "1/1" if text is None else text.strip())
     if not share or not first <= int(share[1]) <= int(share[2]):
         raise UsageError(f'{flag_name(name)} "{text}": write I/N with I from {first} to N, as in 2/8')
     return int(share[1]), int(share[2])

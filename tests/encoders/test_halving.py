@@ -73,3 +73,24 @@ def overlapping_tokens():
 )
 def test_other_networks_run_under_autocast(module):
     assert isinstance(halved(module(), tissue_patches(2, 32)), Autocast)
+
+
+class FaintAdapter(nn.Linear):
+    def forward(self, values):
+        return super().forward(values) + 1e-4
+
+
+@pytest.mark.parametrize(
+    "alter",
+    [
+        lambda model: setattr(model.blocks[0].mlp, "fc1", FaintAdapter(64, 256)),
+        lambda model: setattr(model.blocks[0].attn, "proj", nn.Sequential(model.blocks[0].attn.proj)),
+        lambda model: setattr(model.patch_embed, "proj", nn.Sequential(model.patch_embed.proj)),
+        lambda model: setattr(model.blocks, "1", nn.Identity()),
+        lambda model: model.blocks[0].mlp.fc1.register_forward_hook(lambda _, __, values: values + 1e-4),
+    ],
+)
+def test_a_transformer_that_its_user_has_altered_is_not_rewritten(alter):
+    model = transformer(init_values=1.0)
+    alter(model)
+    assert isinstance(halved(model, tissue_patches(2, 32)), Autocast)

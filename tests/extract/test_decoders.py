@@ -1,5 +1,6 @@
 """How work reaches the decoders, and how their pixels come back."""
 
+import os
 import time
 from contextlib import closing
 from types import SimpleNamespace
@@ -7,12 +8,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from featcache.extract import decoders as module
 from featcache.extract.decoders import Decoders
 from featcache.extract.pipeline import blocks
 from featcache.extract.plan import Job
 from featcache.patches.cutting import Cut
 from featcache.patches.sampling import Sampling
 from featcache.slides.sources import Source
+from tests.extract.helpers import colors, slide
 from tests.slides.helpers import tissue, write_tiff
 
 
@@ -59,3 +62,11 @@ def test_a_copy_that_fails_leaves_no_batch_for_the_next_task(tmp_path):
             decoders.submit(*task, np.arange(2), np.array([(0, 0), (64, 0)]), take=print, copy=broken).result()
         batch, *_ = decoders.call(*task, np.arange(1), np.array([(128, 64)]))
     assert np.array_equal(batch.pixels[0], pixels[64:128, 128:192])
+
+
+@pytest.mark.parametrize(("batch_size", "kept"), [(2, 1), (20, 0)])
+def test_a_decoder_that_holds_much_memory_is_not_kept(tmp_path, monkeypatch, batch_size, kept):
+    monkeypatch.setattr(module, "_MOST_IDLE_BYTES", 10**6)
+    module._close_idle()
+    colors(slide(tmp_path / "a.svs"), tmp_path / "cache", batch_size=batch_size)
+    assert len(module._idle[os.getpid()]) == kept
