@@ -98,6 +98,8 @@ class DeviceReader(CucimReader):
     def decodes_alike(self, level: int, positions: Sequence[Position]) -> bool:
         """Compare these tiles with the CPU's decode. nvJPEG takes Aperio's RGB tiles for YCbCr, and raises nothing."""
         shape = self.levels[level]
+        # A tile that the scanner skipped is white without being decoded, and so proves nothing.
+        positions = [each for each, planes in zip(positions, self.stored(level, positions), strict=True) if all(planes)]
         differences = []
         pairs = TiffReader.read_tiles(self, level, positions, 1), self.read_tiles(level, positions, 1)
         for (row, column), ours, theirs in zip(positions, *pairs, strict=True):

@@ -51,3 +51,11 @@ def test_other_colours_are_not_trusted(tmp_path, monkeypatch):
 def test_files_that_a_gpu_cannot_read_are_refused(tmp_path, name, codec):
     with pytest.raises(UnsupportedError):
         open_slide(write_slide(tmp_path / name, tissue(), codec=codec), "cucim on cpu")
+
+
+def test_a_tile_that_the_scanner_skipped_proves_nothing(tmp_path):
+    path = write_slide(tmp_path / "a.svs", tissue())
+    drop_tiles(path, {0, 1})
+    with closing(open_slide(path, "cucim on cpu")) as slide:
+        assert not slide.decodes_alike(0, [(0, 0), (0, 1)])
+        assert slide.decodes_alike(0, [(0, 0), (0, 2)])
