@@ -17,7 +17,7 @@ from featcache.encoders.spec import EncoderSpec
 from featcache.extract.api import Estimate, ExtractOptions
 from featcache.extract.decoders import Decoders
 from featcache.extract.embedding import Model
-from featcache.extract.pipeline import MAX_DECODERS, blocks, overlapped, with_any_reader
+from featcache.extract.pipeline import MAX_DECODERS, Surveyor, blocks, overlapped, with_any_reader
 from featcache.extract.plan import Job, Outcome, Plan
 from featcache.extract.triage import Triage
 from featcache.patches.cutting import Cut
@@ -54,6 +54,7 @@ class _Rehearsal:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._model = plan, Model(plan)
         self._decoders = Decoders(min(self._model.workers, MAX_DECODERS))
+        self._surveyor = Surveyor(plan, self._decoders)
         self._model_seconds = {target.name: self._time_model(target.spec) for target in plan.targets}
         self.cards: dict[str, Card] = {}
         self.sizes: list[int] = []
@@ -87,7 +88,7 @@ class _Rehearsal:
 
     def _survey_with(self, job: Job, reader: str) -> Outcome:
         plan, slide_id = self._plan, job.source.slide_id
-        survey, *surveying = self._decoders.call("survey", job, reader, plan.sampling, plan.slide_mpp)
+        survey, *surveying = self._surveyor.survey(job, reader)
         rows = max(blocks(survey, reader, 1), key=len)
         rows = rows[max(0, (len(rows) - _TIMED_PATCHES) // 2) :][:_TIMED_PATCHES]
         cut = Cut(survey.footprint, plan.sampling, plan.icc, len(rows))

@@ -117,12 +117,24 @@ def blocks(survey: Survey, reader: str, wanted: int) -> list[NDArray[np.intp]]:
     return [part for rows in strips for part in np.array_split(rows, max(1, round(count * len(rows) / total)))]
 
 
+class Surveyor:
+    """Has the decoders survey slides, only a few large ones at once."""
+
+    def __init__(self, plan: Plan, decoders: Decoders) -> None:
+        self._plan, self._decoders, self._turns = plan, decoders, threading.Semaphore(_SURVEYS_AT_ONCE)
+
+    def survey(self, job: Job, reader: str) -> tuple[Survey, float, float]:
+        """Return the survey, and its seconds on storage and on decoding."""
+        with self._turns if stored_bytes(job.fingerprint) > _TINY_BYTES else nullcontext():
+            return self._decoders.call("survey", job, reader, self._plan.sampling, self._plan.slide_mpp)
+
+
 class _Pipeline:
     def __init__(
         self, model: Model, decoders: Decoders, gpus: GpuDecoding, advance: Advance, jobs: Sequence[Job]
     ) -> None:
         self._plan, self._model, self._decoders, self._gpus, self._advance = model.plan, model, decoders, gpus, advance
-        self._surveys = threading.Semaphore(_SURVEYS_AT_ONCE)
+        self._surveyor = Surveyor(model.plan, decoders)
         # The slides that are being cut at one time share the decoders, and the last slide has them all.
         usual = _slides_at_once(decoders.count) // 2
         self._sharing = {job.source.slide_id: min(usual, left) for left, job in enumerate(reversed(jobs), 1)}
@@ -132,8 +144,7 @@ class _Pipeline:
 
     def _extract_with(self, job: Job, reader: str) -> Outcome:
         plan = self._plan
-        with self._surveys if stored_bytes(job.fingerprint) > _TINY_BYTES else nullcontext():
-            survey, *seconds = self._decoders.call("survey", job, reader, plan.sampling, plan.slide_mpp)
+        survey, *seconds = self._surveyor.survey(job, reader)
         bag = Bag(self._model, job, survey.coords, survey.quality)
         _count_decoding(bag, seconds, self._decoders)
         decoders, finisher = self._decoders, self._model.finisher

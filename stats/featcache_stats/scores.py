@@ -127,7 +127,7 @@ def _from_run(folder: Path) -> Scores:
         settings = json.loads((folder / SETTINGS).read_text(encoding="utf-8"))
         outcome, predicts = parse(OutcomeOptions, settings["outcome"]), str(settings["predicts"])
     except (ValueError, KeyError, TypeError, UsageError):
-        raise DataError(f"{folder / 'settings.json'}: these are not a run's settings; run fit-mil again") from None
+        raise DataError(f"{folder / SETTINGS}: these are not a run's settings; run fit-mil again") from None
     observed = None
     if (folder / OUTCOMES).is_file():
         texts = PatientTable((read_rows(folder / OUTCOMES),), {}).categories("observed")
