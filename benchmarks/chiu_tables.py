@@ -13,12 +13,12 @@ from typing import Any
 
 import pandas as pd
 
-from featcache.extract.api import extract
+from featcache.commands.extract import extract
 from featcache.mil.api import fit_mil
 from featcache.mil.folder import RunFolder
 from featcache.synthetic.slides import write_slide
 from featcache.synthetic.smears import draw_smear
-from featcache_stats.run_files import METRICS
+from featcache_stats.common.run_files import METRICS
 
 FOLDER = Path(__file__).parent / "data" / "chiu"
 MEASURES = ("UAR", "F1", "accuracy", "AUC")

@@ -21,6 +21,7 @@ from scipy.special import expit
 
 from featcache.mil.fitting import cross_validate
 from featcache_stats.api import CompareOptions
+from featcache_stats.clinical.patients import read_patients
 from featcache_stats.coding import read_outcomes
 from featcache_stats.comparison.cohort import assemble
 from featcache_stats.comparison.forecasts import forecast_within, of_forecasts
@@ -30,7 +31,6 @@ from featcache_stats.comparison.notes import Notes
 from featcache_stats.comparison.rows import Row
 from featcache_stats.comparison.verdict import holm, verdicts
 from featcache_stats.models.added_value import ALPHA, Z
-from featcache_stats.patients import read_patients
 from featcache_stats.resampling import percentiles
 from featcache_stats.splits import rotated_blocks
 

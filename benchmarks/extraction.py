@@ -26,7 +26,7 @@ from benchmarks.parts import Row, run_parts
 from featcache.cache.store import Cache
 from featcache.encoders.load import load_encoder
 from featcache.encoders.resolve import resolve
-from featcache_stats.cpus import usable_cpus
+from featcache_stats.common.cpus import usable_cpus
 
 JPEG_SLIDES = (
     "40x-rgb-240-dense",

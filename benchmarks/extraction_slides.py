@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from featcache.synthetic.slides import Codec, encode_tiles, write_levels
 from featcache.synthetic.tissue import GLASS, draw_tissue
-from featcache_stats.files import replacing
+from featcache_stats.common.files import replacing
 
 FOLDER = Path(__file__).parent / "data" / "extraction"
 DOWNSAMPLES = (1, 4, 16)

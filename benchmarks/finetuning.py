@@ -16,8 +16,8 @@ import torch
 from torch import nn
 
 from benchmarks.parts import Row, run_parts
+from featcache.commands.extract import extract
 from featcache.encoders.devices import choose_devices
-from featcache.extract.api import extract
 from featcache.mil.api import FitOptions, fit_mil
 from featcache.mil.finetune.bags import mixed_precision
 from featcache.mil.finetune.tuner import Tuner
@@ -28,7 +28,7 @@ from featcache.mil.plan import plan_fit
 from featcache.mil.training import train
 from featcache.synthetic.slides import write_slide
 from featcache.synthetic.tissue import draw_tissue
-from featcache_stats.options import parse
+from featcache_stats.common.options import parse
 
 FOLDER = Path(__file__).parent / "data" / "finetuning"
 PATIENTS, PATCHES, ROUNDS = 16, 8, 2

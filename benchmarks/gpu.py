@@ -17,8 +17,8 @@ from benchmarks.extraction import Run, compared, copies, extract, ready_rate
 from benchmarks.extraction_loops import floor_rate, network_rate
 from benchmarks.extraction_slides import FOLDER, slide, small_slides
 from benchmarks.parts import Row, run_parts
-from featcache.extract.pipeline import MAX_DECODERS
-from featcache_stats.cpus import usable_cpus
+from featcache.extraction.pipeline import MAX_DECODERS
+from featcache_stats.common.cpus import usable_cpus
 
 DENSE, LIGHT = "40x-rgb-240-dense", "40x-rgb-240-light"
 WORKERS = min(usable_cpus(), MAX_DECODERS)

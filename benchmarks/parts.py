@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from featcache_stats.cpus import usable_cpus
+from featcache_stats.common.cpus import usable_cpus
 
 Row = tuple[str, str, str, str, str]  # work, featcache, baseline, ratio, target
 Part = Callable[[Path], Iterable[Row]]  # is given an empty scratch folder

@@ -22,7 +22,7 @@ from benchmarks.planted import planted_cache
 from featcache.cache.store import Cache
 from featcache.mil.api import FitOptions
 from featcache.mil.plan import plan_fit
-from featcache_stats.errors import counted
+from featcache_stats.common.errors import counted
 
 PATIENTS, SPLITS, BASELINE_SPLITS = 296, 32, 2
 

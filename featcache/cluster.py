@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from featcache_stats.errors import DataError, UsageError, require_extra
+from featcache_stats.common.errors import DataError, UsageError, require_extra
 
 if TYPE_CHECKING:
     from distributed import Client

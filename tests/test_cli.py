@@ -12,7 +12,7 @@ import pytest
 
 import featcache
 from featcache_cli.main import COMMANDS, main
-from featcache_stats import errors
+from featcache_stats.common import errors
 
 FUNCTIONS = {"import": "import_features", "encoders": "list_encoders"}
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 import click
 
-from featcache_stats.options import flag_name
+from featcache_stats.common.options import flag_name
 
 
 def _value_type(annotation: Any, *, path: bool) -> Any:

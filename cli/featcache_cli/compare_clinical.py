@@ -8,7 +8,7 @@ EXAMPLE = """featcache compare-clinical --table clinical.csv --scores runs/survi
 
 
 def comparison_text(result: ComparisonResult) -> str:
-    from featcache_stats.pages import interval, p_text
+    from featcache_stats.common.pages import interval, p_text
 
     lines = [["covariates", "n", f"{result.metric} without", "with the score", "difference", "p"]]
     for row in result.rows:

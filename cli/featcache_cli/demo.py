@@ -1,6 +1,6 @@
 import click
 
-from featcache.synthetic.api import DemoResult, demo
+from featcache.commands.demo import DemoResult, demo
 from featcache_cli.build import subcommand
 from featcache_cli.compare_clinical import comparison_text
 

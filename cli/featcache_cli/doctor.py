@@ -1,6 +1,6 @@
 import click
 
-from featcache.checkup import Checkup, doctor
+from featcache.commands.doctor import Checkup, doctor
 from featcache_cli.build import subcommand
 
 

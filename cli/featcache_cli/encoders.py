@@ -1,6 +1,6 @@
 import click
 
-from featcache.encoders.api import EncodersResult, list_encoders
+from featcache.commands.encoders import EncodersResult, list_encoders
 from featcache_cli.build import subcommand
 
 

@@ -1,7 +1,7 @@
 """Printing what fit-mil and predict left out."""
 
 from featcache.mil.api import Prediction, RunSummary
-from featcache_stats.errors import counted, examples
+from featcache_stats.common.errors import counted, examples
 
 
 def exclusion_lines(result: RunSummary | Prediction) -> list[str]:

@@ -2,7 +2,7 @@ import click
 
 from featcache.cache.api import Transfer, export
 from featcache_cli.build import subcommand
-from featcache_stats.errors import counted
+from featcache_stats.common.errors import counted
 
 
 @subcommand(export, example="featcache export cache --out h5_files", failed=lambda result: bool(result.failures))

@@ -3,10 +3,10 @@ from functools import partial
 import click
 from tqdm import tqdm
 
-from featcache.extract.api import Extraction, extract
+from featcache.commands.extract import Extraction, extract
 from featcache.progress import duration
 from featcache_cli.build import subcommand
-from featcache_stats.errors import counted, examples
+from featcache_stats.common.errors import counted, examples
 
 _STAGES = {"storage": "storage", "decoding": "decoding", "model": "the model"}
 _duration = partial(duration, tenths=True)

@@ -3,7 +3,7 @@ import click
 from featcache.mil.api import FitResult, RunSummary, fit_mil
 from featcache_cli.build import subcommand
 from featcache_cli.exclusions import exclusion_lines
-from featcache_stats.errors import counted
+from featcache_stats.common.errors import counted
 
 
 def _lines(run: RunSummary) -> list[str]:

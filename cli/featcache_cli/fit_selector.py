@@ -1,8 +1,8 @@
 import click
 
-from featcache.selector.api import SelectorResult, fit_selector
+from featcache.commands.fit_selector import SelectorResult, fit_selector
 from featcache_cli.build import subcommand
-from featcache_stats.errors import counted, examples
+from featcache_stats.common.errors import counted, examples
 
 
 @subcommand(fit_selector, example="featcache fit-selector cache --regions annotations.xml --out selector")

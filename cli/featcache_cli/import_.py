@@ -2,7 +2,7 @@ import click
 
 from featcache.cache.api import Transfer, import_features
 from featcache_cli.build import subcommand
-from featcache_stats.errors import counted
+from featcache_stats.common.errors import counted
 
 
 @subcommand(

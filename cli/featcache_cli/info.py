@@ -3,7 +3,7 @@ from tqdm import tqdm
 
 from featcache.cache.api import CacheInfo, SetInfo, info
 from featcache_cli.build import subcommand
-from featcache_stats.errors import counted
+from featcache_stats.common.errors import counted
 
 
 def _size(size: int) -> str:

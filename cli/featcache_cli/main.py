@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from featcache_stats import __version__
-from featcache_stats.errors import FeatcacheError, UsageError
+from featcache_stats.common.errors import FeatcacheError, UsageError
 
 # In the order of the help page. Each is the module of the same name, which holds a `command`.
 COMMANDS = (

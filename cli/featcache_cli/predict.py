@@ -3,7 +3,7 @@ import click
 from featcache.mil.api import Prediction, predict
 from featcache_cli.build import subcommand
 from featcache_cli.exclusions import exclusion_lines
-from featcache_stats.errors import counted
+from featcache_stats.common.errors import counted
 
 
 @subcommand(predict, example="featcache predict run cache --table clinical.csv --where grade=3 --out grade3.csv")

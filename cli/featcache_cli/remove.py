@@ -2,7 +2,7 @@ import click
 
 from featcache.cache.api import Removal, remove
 from featcache_cli.build import subcommand
-from featcache_stats.errors import counted
+from featcache_stats.common.errors import counted
 
 
 @subcommand(remove, example="featcache remove cache --features resnet18 --slide TCGA-CS-4938-01Z-00-DX1")

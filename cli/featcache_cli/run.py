@@ -1,6 +1,6 @@
 import click
 
-from featcache.study.api import StudyResult, run
+from featcache.commands.run import StudyResult, run
 from featcache_cli.build import subcommand
 
 

@@ -2,7 +2,7 @@ import click
 
 from featcache.cache.api import Verification, verify
 from featcache_cli.build import subcommand
-from featcache_stats.errors import counted
+from featcache_stats.common.errors import counted
 
 
 @subcommand(verify, example="featcache verify cache", failed=lambda result: bool(result.damaged))

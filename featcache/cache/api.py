@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from featcache.cache.options import CacheOptions
-from featcache_stats.errors import UsageError
-from featcache_stats.options import Location, Options, argument, command, option
+from featcache_stats.common.errors import UsageError
+from featcache_stats.common.options import Location, Options, argument, command, option
 
 
 @dataclass(frozen=True, kw_only=True)

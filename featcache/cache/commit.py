@@ -14,7 +14,7 @@ from featcache.cache.marker import MARKER, from_marker, to_marker
 from featcache.cache.pixels import encode_image
 from featcache.cache.recipe import digest
 from featcache.cache.slide import SlideData, SlideRecord
-from featcache_stats.errors import SlideError
+from featcache_stats.common.errors import SlideError
 
 THUMBNAIL_QUALITY = 80
 

@@ -11,8 +11,8 @@ from featcache.cache.api import ExportOptions, Transfer
 from featcache.cache.slide import SlideRecord
 from featcache.cache.store import Cache, FeatureSet
 from featcache.progress import progress_bar
-from featcache_stats.errors import DataError, examples
-from featcache_stats.files import replacing
+from featcache_stats.common.errors import DataError, examples
+from featcache_stats.common.files import replacing
 
 logger = logging.getLogger(__name__)
 

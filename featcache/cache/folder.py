@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
-from featcache_stats.errors import DataError, UsageError, require_extra
-from featcache_stats.files import replacing
+from featcache_stats.common.errors import DataError, UsageError, require_extra
+from featcache_stats.common.files import replacing
 
 if TYPE_CHECKING:
     from zarr.abc.store import Store

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from featcache_stats.errors import SlideError
+from featcache_stats.common.errors import SlideError
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
 TENSOR_SUFFIXES = (".pt", ".pth")

@@ -15,7 +15,7 @@ from featcache.cache.recipe import Recipe, differences
 from featcache.cache.slide import SlideData, SlideRecord
 from featcache.cache.store import Cache, FeatureSet
 from featcache.progress import progress_bar
-from featcache_stats.errors import DataError, SlideError, examples
+from featcache_stats.common.errors import DataError, SlideError, examples
 
 logger = logging.getLogger(__name__)
 

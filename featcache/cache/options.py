@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 
-from featcache_stats.options import Location, Options, argument, option
+from featcache_stats.common.options import Location, Options, argument, option
 
 
 @dataclass(frozen=True)

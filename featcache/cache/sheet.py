@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from featcache.cache.pixels import encode_image
 from featcache.cache.slide import SlideRecord
 from featcache.cache.store import FeatureSet
-from featcache_stats.pages import write_page
+from featcache_stats.common.pages import write_page
 
 SIDE = 400  # of a thumbnail, in pixels
 MOST_CARDS = 1000  # about 30 MB

@@ -12,7 +12,7 @@ from featcache.cache.folder import Folder, folder_at
 from featcache.cache.marker import MARKER, from_marker, group_json, to_marker
 from featcache.cache.recipe import Recipe, differences
 from featcache.cache.slide import SlideData, SlideRecord
-from featcache_stats.errors import DamagedSlideError, DataError, SlideError, UsageError, examples, suggestion
+from featcache_stats.common.errors import DamagedSlideError, DataError, SlideError, UsageError, examples, suggestion
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -15,8 +15,8 @@ from featcache.cache.options import CacheOptions
 from featcache.cache.slide import SlideRecord
 from featcache.cache.store import Cache, FeatureSet, is_valid_name
 from featcache.progress import progress_bar
-from featcache_stats.cpus import usable_cpus
-from featcache_stats.errors import DamagedSlideError, DataError, examples, suggestion
+from featcache_stats.common.cpus import usable_cpus
+from featcache_stats.common.errors import DamagedSlideError, DataError, examples, suggestion
 
 logger = logging.getLogger(__name__)
 

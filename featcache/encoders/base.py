@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featcache.encoders.spec import EncoderSpec
-from featcache_stats.errors import SlideError
+from featcache_stats.common.errors import SlideError
 
 Features = NDArray[np.float32]
 # (n, h, w, 3) uint8: a NumPy array, or a torch tensor that a GPU resized.

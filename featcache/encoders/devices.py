@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 
 from featcache.encoders.spec import check_device
-from featcache_stats.errors import UsageError
+from featcache_stats.common.errors import UsageError
 
 
 def choose_devices(name: str = "auto") -> list[torch.device]:

@@ -7,9 +7,9 @@ from pathlib import Path
 from featcache.encoders import weights
 from featcache.encoders.registry import COLORS, REGISTRY, Entry
 from featcache.encoders.resolve import SETTINGS, resolve
-from featcache_stats.errors import DataError, UsageError
-from featcache_stats.files import replacing
-from featcache_stats.options import Location
+from featcache_stats.common.errors import DataError, UsageError
+from featcache_stats.common.files import replacing
+from featcache_stats.common.options import Location
 
 
 def is_on_disk(entry: Entry) -> bool:

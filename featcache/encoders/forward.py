@@ -18,7 +18,7 @@ from featcache.encoders.fusing import accelerate
 from featcache.encoders.halving import in_half_precision
 from featcache.encoders.networks import Network, build_network
 from featcache.encoders.spec import USUAL_PATCH_SIZE, EncoderSpec
-from featcache_stats.errors import FeatcacheError
+from featcache_stats.common.errors import FeatcacheError
 
 # Patches of the usual size. A CPU is fastest while activations fit its cache; a GPU gains nothing past this many.
 _CPU_BATCH = 8

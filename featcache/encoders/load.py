@@ -6,7 +6,7 @@ from functools import lru_cache
 from featcache.encoders.base import Encoder
 from featcache.encoders.colors import GRID, Colors
 from featcache.encoders.spec import EncoderSpec
-from featcache_stats.errors import UsageError
+from featcache_stats.common.errors import UsageError
 
 __all__ = ["Encoder", "load_encoder"]
 

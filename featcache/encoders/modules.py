@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from featcache.encoders.spec import IMAGENET_MEAN, IMAGENET_STD, USUAL_MPP, USUAL_PATCH_SIZE, Color, EncoderSpec
-from featcache_stats.errors import UsageError
+from featcache_stats.common.errors import UsageError
 
 _LIBRARIES = ("torch", "torchvision", "timm", "transformers")
 

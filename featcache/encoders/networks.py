@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from featcache.encoders.spec import EncoderSpec
-from featcache_stats.errors import DataError, UsageError
+from featcache_stats.common.errors import DataError, UsageError
 
 
 class Network(nn.Module):

@@ -17,7 +17,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from featcache.encoders import weights
 from featcache.encoders.registry import COLORS, REGISTRY, Entry, find_entry
 from featcache.encoders.spec import USUAL_PATCH_SIZE, Color, EncoderSpec, Pooling, Stain
-from featcache_stats.errors import DataError, UsageError, require_extra, suggestion
+from featcache_stats.common.errors import DataError, UsageError, require_extra, suggestion
 
 SETTINGS = "featcache.json"
 # Larger default sizes, such as DINOv2's 518, are for fine-grained photographs; pathology uses those models at 224.

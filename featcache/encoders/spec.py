@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from featcache_stats.errors import UsageError
+from featcache_stats.common.errors import UsageError
 
 Stain = Literal["none", "macenko", "reinhard"]
 Library = Literal["built-in", "timm", "transformers", "module"]

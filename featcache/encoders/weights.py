@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.error import URLError
 
-from featcache_stats.errors import DataError
+from featcache_stats.common.errors import DataError
 
 CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"

@@ -10,9 +10,9 @@ from featcache.mil.finetune.api import FinetuneOptions
 from featcache.mil.options import MachineOptions, ScheduleOptions, SelectionOptions, SlideOptions, SplitOptions
 from featcache.mil.presets import schedules_of
 from featcache_stats.api import OutcomeOptions, TableOptions
-from featcache_stats.errors import UsageError
-from featcache_stats.options import Location, Options, argument, command, option, read_share
-from featcache_stats.run_files import PREDICTIONS
+from featcache_stats.common.errors import UsageError
+from featcache_stats.common.options import Location, Options, argument, command, option, read_share
+from featcache_stats.common.run_files import PREDICTIONS
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -11,9 +11,9 @@ from featcache.cache.slide import SlideRecord
 from featcache.cache.store import FeatureSet
 from featcache.mil.options import SelectionOptions, SlideOptions
 from featcache.mil.selection import Slide, select
-from featcache_stats.cells import patient_id, tcga_patient
-from featcache_stats.errors import DamagedSlideError, DataError, examples, suggestion
-from featcache_stats.patients import Exclusions, PatientTable
+from featcache_stats.clinical.cells import patient_id, tcga_patient
+from featcache_stats.clinical.patients import Exclusions, PatientTable
+from featcache_stats.common.errors import DamagedSlideError, DataError, examples, suggestion
 
 KINDS = ("diagnostic", "frozen", "normal")
 NO_PATIENT = "no patient in the table"

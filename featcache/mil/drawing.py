@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 
 from featcache.cache.pixels import KeptPixels
 from featcache.cache.slide import SlideRecord
-from featcache_stats.arrays import Floats, Ints
-from featcache_stats.files import replacing
+from featcache_stats.common.arrays import Floats, Ints
+from featcache_stats.common.files import replacing
 
 PANEL_INCHES = 4.5
 PANELS_IN_A_ROW = 3

@@ -20,9 +20,9 @@ from featcache.mil.models import read_model, write_model
 from featcache.mil.outputs import write_results
 from featcache.mil.plan import Fit, Plan, plan_fit
 from featcache.progress import progress_bar
-from featcache_stats.errors import DataError, counted
-from featcache_stats.options import read_share
-from featcache_stats.run_files import METRICS
+from featcache_stats.common.errors import DataError, counted
+from featcache_stats.common.options import read_share
+from featcache_stats.common.run_files import METRICS
 from featcache_stats.splits import Split
 
 log = logging.getLogger(__name__)

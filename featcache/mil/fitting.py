@@ -19,8 +19,8 @@ from featcache.mil.presets import schedules_for
 from featcache.mil.schedule import Schedule
 from featcache.mil.streams import side_by_side
 from featcache.mil.training import Curve, outputs_for, train
-from featcache_stats.arrays import Floats
-from featcache_stats.errors import DataError
+from featcache_stats.common.arrays import Floats
+from featcache_stats.common.errors import DataError
 from featcache_stats.outcomes import Outcome
 from featcache_stats.splits import Split
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from featcache.cache.recipe import differences
-from featcache_stats.errors import DataError, examples
-from featcache_stats.files import replacing
-from featcache_stats.run_files import CURVES, METRICS, MODELS, OUTCOMES, PREDICTIONS, SETTINGS, SLIDES, SPLITS
+from featcache_stats.common.errors import DataError, examples
+from featcache_stats.common.files import replacing
+from featcache_stats.common.run_files import CURVES, METRICS, MODELS, OUTCOMES, PREDICTIONS, SETTINGS, SLIDES, SPLITS
 
 FORMAT_VERSION = 1
 

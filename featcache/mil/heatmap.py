@@ -24,9 +24,9 @@ from featcache.mil.heads.base import Head
 from featcache.mil.run import Run
 from featcache.mil.scores import score_columns
 from featcache.mil.selection import Slide, select
-from featcache_stats.arrays import Floats
-from featcache_stats.errors import DamagedSlideError, DataError, UsageError, counted
-from featcache_stats.tables import write_table
+from featcache_stats.clinical.tables import write_table
+from featcache_stats.common.arrays import Floats
+from featcache_stats.common.errors import DamagedSlideError, DataError, UsageError, counted
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from featcache.mil.fitting import Model
 from featcache.mil.training import Curve
-from featcache_stats.errors import DataError
-from featcache_stats.files import replacing
+from featcache_stats.common.errors import DataError
+from featcache_stats.common.files import replacing
 
 
 def write_model(path: Path, model: Model, fit: str) -> None:

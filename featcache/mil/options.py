@@ -6,7 +6,7 @@ from typing import Any
 
 from featcache.mil.schedule import Schedule
 from featcache_stats.api import TableOptions
-from featcache_stats.options import Options, option
+from featcache_stats.common.options import Options, option
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,11 +11,11 @@ from featcache.mil.fitting import Model, pooled
 from featcache.mil.plan import Fit, Plan
 from featcache.mil.scores import score_columns
 from featcache_stats import __version__
-from featcache_stats.arrays import Floats
+from featcache_stats.clinical.tables import write_table
+from featcache_stats.common.arrays import Floats
+from featcache_stats.common.run_files import CURVES, METRICS, OUTCOMES, PREDICTIONS, SLIDES, SPLITS
 from featcache_stats.metrics import class_metrics
 from featcache_stats.outcomes import Classes, Outcome
-from featcache_stats.run_files import CURVES, METRICS, OUTCOMES, PREDICTIONS, SLIDES, SPLITS
-from featcache_stats.tables import write_table
 
 
 def write_results(plan: Plan, fit: Fit, models: Sequence[Model]) -> None:

@@ -17,10 +17,10 @@ from featcache.mil.folder import FORMAT_VERSION, RunFolder
 from featcache.mil.presets import completed, schedules_of
 from featcache.mil.schedule import Schedule
 from featcache_stats import splits as splitting
+from featcache_stats.clinical.patients import PatientTable, read_patients
 from featcache_stats.coding import read_outcomes
-from featcache_stats.errors import DataError, UsageError
+from featcache_stats.common.errors import DataError, UsageError
 from featcache_stats.outcomes import Outcome
-from featcache_stats.patients import PatientTable, read_patients
 from featcache_stats.splits import Split
 
 log = logging.getLogger(__name__)

@@ -17,10 +17,10 @@ from featcache.mil.run import Run
 from featcache.mil.scores import score_columns
 from featcache.mil.streams import side_by_side
 from featcache.progress import progress_bar
-from featcache_stats.arrays import Floats
-from featcache_stats.errors import DataError, examples
-from featcache_stats.patients import merged, read_patients
-from featcache_stats.tables import write_table
+from featcache_stats.clinical.patients import merged, read_patients
+from featcache_stats.clinical.tables import write_table
+from featcache_stats.common.arrays import Floats
+from featcache_stats.common.errors import DataError, examples
 
 
 def predict_patients(options: PredictOptions) -> Prediction:

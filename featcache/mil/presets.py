@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from featcache.mil.options import ScheduleOptions
 from featcache.mil.schedule import Schedule
-from featcache_stats.errors import UsageError, examples, suggestion
-from featcache_stats.options import parse
+from featcache_stats.common.errors import UsageError, examples, suggestion
+from featcache_stats.common.options import parse
 
 if TYPE_CHECKING:
     from featcache.mil.api import FitOptions

@@ -20,11 +20,11 @@ from featcache.mil.heads.registry import HEADS
 from featcache.mil.losses import OBJECTIVES
 from featcache.mil.models import read_model
 from featcache.mil.options import SelectionOptions
-from featcache_stats.cells import tcga_patient
-from featcache_stats.errors import DataError, counted, examples
-from featcache_stats.options import Options
-from featcache_stats.run_files import METRICS, SLIDES, SPLITS
-from featcache_stats.tables import read_table
+from featcache_stats.clinical.cells import tcga_patient
+from featcache_stats.clinical.tables import read_table
+from featcache_stats.common.errors import DataError, counted, examples
+from featcache_stats.common.options import Options
+from featcache_stats.common.run_files import METRICS, SLIDES, SPLITS
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featcache_stats.arrays import Floats
-from featcache_stats.tables import read_table
+from featcache_stats.clinical.tables import read_table
+from featcache_stats.common.arrays import Floats
 
 
 def score_columns(scores: Floats, classes: Sequence[str]) -> dict[str, Any]:

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from featcache.cache.slide import SlideRecord
 from featcache.cache.store import FeatureSet
 from featcache.mil.options import SelectionOptions
-from featcache_stats.arrays import Ints
-from featcache_stats.errors import DataError
-from featcache_stats.options import flag_name
+from featcache_stats.common.arrays import Ints
+from featcache_stats.common.errors import DataError
+from featcache_stats.common.options import flag_name
 
 MINIMA = {"min_focus": "focus", "min_coverage": "coverage", "min_tissue": "tissue", "min_selector": "selector"}
 

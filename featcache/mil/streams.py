@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import torch
 
-from featcache_stats.cpus import usable_cpus
+from featcache_stats.common.cpus import usable_cpus
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -14,7 +14,7 @@ from featcache.patches.mosaic import Box, Mosaic, choose_zoom
 from featcache.patches.quality import measure
 from featcache.patches.sampling import Sampling
 from featcache.slides.reader import Pixels, Reader
-from featcache_stats.errors import SlideError
+from featcache_stats.common.errors import SlideError
 
 _NO_ALIASING = 1.1  # the most by which bicubic interpolation alone may reduce a patch
 _MAX_SIDE = 8192  # of a patch as it is decoded

@@ -15,7 +15,7 @@ from featcache.patches.sampling import Sampling
 from featcache.patches.tissue import Masks, find_tissue
 from featcache.slides.reader import Pixels, Reader
 from featcache.slides.scale import own_mpp, slide_mpp
-from featcache_stats.errors import SlideError
+from featcache_stats.common.errors import SlideError
 
 MASK_MPP = 8.0
 MAX_MASK_SIDE = 4096

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from featcache_stats.errors import DataError
+from featcache_stats.common.errors import DataError
 
 _FRACTION_BITS = 4  # OpenCV takes sub-pixel positions as fixed-point numbers
 _MAX_SKEW = 0.02  # between the shapes of a mask image and its slide

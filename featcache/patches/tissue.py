@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from featcache.patches.sampling import SMEAR_HSV, TissueMethod
 from featcache.slides.reader import Pixels
-from featcache_stats.errors import SlideError
+from featcache_stats.common.errors import SlideError
 
 MIN_CHROMA = 10  # the spread of R, G and B above which a pixel is stained, once glass is made white
 _SMOOTH_GLASS, _SMOOTH_STROKE = 4, 6  # the range of greys among 3 × 3 pixels

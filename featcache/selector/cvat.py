@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featcache.patches.regions import Region
-from featcache_stats.errors import DataError
+from featcache_stats.common.errors import DataError
 
 Ring = NDArray[np.float64]
 

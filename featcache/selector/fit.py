@@ -13,12 +13,12 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from featcache.cache.slide import SlideRecord
 from featcache.cache.store import Cache, FeatureSet
+from featcache.commands.fit_selector import MarkedSlide, SelectorOptions, SelectorResult
 from featcache.mil.cohort import owner
-from featcache.selector.api import MarkedSlide, SelectorOptions, SelectorResult
 from featcache.selector.cvat import MarkedImage
 from featcache.selector.marks import EXCLUDED, INCLUDED, UNMARKED, label_patches, meanings, read_marks, slide_of
 from featcache.selector.model import FILE, Selector
-from featcache_stats.errors import DataError, examples
+from featcache_stats.common.errors import DataError, examples
 
 FOLDS = 5
 MOST_PATCHES = 2000  # of a slide, evenly spaced, so that memory is bounded and no large slide outweighs the rest

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from featcache.cache.slide import SlideRecord
 from featcache.patches.regions import Region, rasterise, read_geojson
 from featcache.selector.cvat import MarkedImage, read_cvat
-from featcache_stats.errors import DataError, UsageError, examples, suggestion
-from featcache_stats.options import Location
+from featcache_stats.common.errors import DataError, UsageError, examples, suggestion
+from featcache_stats.common.options import Location
 
 INCLUDED, EXCLUDED, UNMARKED = 1, 0, -1
 _CVAT, _GEOJSON = (".xml", ".zip"), (".geojson", ".json")

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
-from featcache_stats.errors import DataError
-from featcache_stats.files import replacing
-from featcache_stats.options import Location
+from featcache_stats.common.errors import DataError
+from featcache_stats.common.files import replacing
+from featcache_stats.common.options import Location
 
 FILE = "selector.json"
 

@@ -1,6 +1,6 @@
 """The errors about slides that callers tell apart."""
 
-from featcache_stats.errors import DataError, SlideError
+from featcache_stats.common.errors import DataError, SlideError
 
 
 class NoSlidesError(DataError):

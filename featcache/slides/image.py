@@ -13,7 +13,7 @@ from featcache.slides.errors import UnsupportedError
 from featcache.slides.reader import Level, Pixels, Position, Reader, on_white, shrunk
 from featcache.slides.tiff_layout import NOT_COLOUR, find_pyramid
 from featcache.slides.tile_codecs import DAMAGE
-from featcache_stats.errors import SlideError
+from featcache_stats.common.errors import SlideError
 
 MAX_PIXELS = 150_000_000
 _BLOCK = 512

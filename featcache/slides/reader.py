@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from featcache_stats.errors import SlideError
+from featcache_stats.common.errors import SlideError
 
 MAX_SIDE = 1_000_000  # pixels; a whole-mount slide at 40× has about 400,000
 MAX_TILE_SIDE = 8192

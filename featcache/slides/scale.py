@@ -2,7 +2,7 @@
 
 import math
 
-from featcache_stats.errors import SlideError
+from featcache_stats.common.errors import SlideError
 
 # Outside this range a figure is a default of the software that wrote the file, such as 72 dpi.
 PLAUSIBLE_MPP = (0.02, 40.0)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from featcache.slides.errors import NoSlidesError
 from featcache.slides.scale import PLAUSIBLE_MPP, is_plausible
-from featcache_stats.errors import DataError
+from featcache_stats.common.errors import DataError
 
 SLIDE_SUFFIXES = frozenset(
     (".svs", ".tif", ".tiff", ".btf", ".ndpi", ".mrxs", ".scn", ".bif", ".svslide", ".vms", ".vmu", ".czi", ".dcm")
@@ -121,8 +121,8 @@ def _dicom_series(folder: Path) -> list[list[Path]]:
 
 
 def _read_manifest(manifest: Path) -> list[Source]:
-    from featcache_stats.patients import ID_NAMES
-    from featcache_stats.tables import read_table
+    from featcache_stats.clinical.patients import ID_NAMES
+    from featcache_stats.clinical.tables import read_table
 
     table = read_table(manifest, keys=["path"])
     paths = table.text("path")

@@ -13,7 +13,7 @@ from featcache.slides.errors import UnsupportedError
 from featcache.slides.reader import MAX_TILE_SIDE, Level, Pixels, Position, Reader, check_size, stated_bounds, white
 from featcache.slides.tiff_layout import Pages, find_pyramid
 from featcache.slides.tile_codecs import DAMAGE, JPEG_2000, check_jpeg_2000, is_colour_jpeg, tile_decoder
-from featcache_stats.errors import SlideError
+from featcache_stats.common.errors import SlideError
 
 _TRUNCATED = "the file is cut short or its tile index is damaged; copy or download it again"
 

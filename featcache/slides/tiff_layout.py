@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from tifffile import PHOTOMETRIC, RESUNIT, TiffFile, TiffPage, TiffPages
 
 from featcache.slides.reader import check_size
-from featcache_stats.errors import SlideError
+from featcache_stats.common.errors import SlideError
 
 NOT_COLOUR = "it has no colours, so it is a label mask or a fluorescence channel, not a brightfield slide"
 _MICRONS = {"nm": 1e-3, "µm": 1.0, "μm": 1.0, "um": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}

@@ -13,10 +13,10 @@ from featcache.study.fits import read_cohort
 from featcache.study.stamps import Stamp
 from featcache.study.steps import Compare, Fit, Predict, arguments
 from featcache_stats.api import CompareOptions, OutcomeOptions, TableOptions
+from featcache_stats.clinical.patients import PatientTable, read_patients
+from featcache_stats.common.errors import suggestion
+from featcache_stats.common.options import parse
 from featcache_stats.comparison.cohort import check_columns
-from featcache_stats.errors import suggestion
-from featcache_stats.options import parse
-from featcache_stats.patients import PatientTable, read_patients
 
 Scores = dict[str, Fit | str]  # by name: a run of the study, a file or a column
 

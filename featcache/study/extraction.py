@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from featcache.cache.store import Cache
-from featcache.extract.api import ExtractOptions, extract
-from featcache.extract.planning import make_plans
-from featcache.extract.triage import read_cohort, triage
+from featcache.commands.extract import ExtractOptions, extract
+from featcache.extraction.planning import make_plans
+from featcache.extraction.triage import read_cohort, triage
 from featcache.slides.errors import NoSlidesError
 from featcache.slides.sources import find_slides
 from featcache.study.steps import Step, call
-from featcache_stats.errors import counted, examples
+from featcache_stats.common.errors import counted, examples
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from featcache.commands.extract import ExtractOptions
+from featcache.commands.fit_selector import SelectorOptions
 from featcache.encoders.resolve import resolve
-from featcache.extract.api import ExtractOptions
-from featcache.selector.api import SelectorOptions
 from featcache.study.extraction import Extract
 from featcache.study.file import Section, keys_of
 from featcache.study.stamps import Stamp

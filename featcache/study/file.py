@@ -8,8 +8,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from featcache_stats.errors import DataError, FeatcacheError, examples, suggestion
-from featcache_stats.options import Options, parse
+from featcache_stats.common.errors import DataError, FeatcacheError, examples, suggestion
+from featcache_stats.common.options import Options, parse
 
 T = TypeVar("T", bound=Options)
 

@@ -14,8 +14,8 @@ from featcache.study.features import SET_BY_STUDY, FeatureSteps
 from featcache.study.file import Section, keys_of
 from featcache.study.steps import Fit, arguments
 from featcache_stats.api import OutcomeOptions, TableOptions
+from featcache_stats.clinical.patients import read_patients
 from featcache_stats.coding import read_outcomes
-from featcache_stats.patients import read_patients
 
 MOST_RUNS = 1000  # of one grid
 _OF_THE_COHORT = keys_of(TableOptions, OutcomeOptions)

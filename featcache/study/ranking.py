@@ -11,14 +11,14 @@ import pandas as pd
 from featcache.mil.folder import RunFolder
 from featcache.study.stamps import content_hash
 from featcache.study.steps import Compare, Fit, StampedStep
-from featcache_stats.arrays import Floats
+from featcache_stats.clinical.patients import read_patients
+from featcache_stats.clinical.tables import read_table, write_table
 from featcache_stats.coding import read_outcomes
+from featcache_stats.common.arrays import Floats
+from featcache_stats.common.pages import write_page
+from featcache_stats.common.run_files import METRICS, SPLITS
 from featcache_stats.outcomes import Outcome
-from featcache_stats.pages import write_page
-from featcache_stats.patients import read_patients
-from featcache_stats.run_files import METRICS, SPLITS
 from featcache_stats.scores import read_scores
-from featcache_stats.tables import read_table, write_table
 
 CHOICE = "chosen in each split"
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from featcache.cluster import KILLED, connected, run_tasks
+from featcache.commands.run import Status, StepReport, StudyOptions, StudyResult
 from featcache.mil.folder import RunFolder
-from featcache.study.api import Status, StepReport, StudyOptions, StudyResult
 from featcache.study.plan import plan_study
 from featcache.study.steps import Fit, Step
-from featcache_stats.errors import FeatcacheError, examples
+from featcache_stats.common.errors import FeatcacheError, examples
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from featcache.cache.recipe import digest
-from featcache_stats.files import replacing
-from featcache_stats.options import Location, Options
+from featcache_stats.common.files import replacing
+from featcache_stats.common.options import Location, Options
 
 
 def content_hash(location: Location) -> str | None:

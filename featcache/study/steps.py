@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from featcache.cache.store import Cache
+from featcache.commands.fit_selector import SelectorOptions, fit_selector
 from featcache.mil.api import FitOptions, PredictOptions, fit_mil, predict
 from featcache.mil.folder import RunFolder
 from featcache.mil.plan import plan_fit
-from featcache.selector.api import SelectorOptions, fit_selector
 from featcache.study.stamps import Stamp, content_hash, plain_options
 from featcache_stats.api import CompareOptions, compare_clinical
-from featcache_stats.options import Options
+from featcache_stats.common.options import Options
 
 
 def arguments(options: Options) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import pandas as pd
 from featcache.progress import progress_bar
 from featcache.synthetic.slides import write_slide
 from featcache.synthetic.tissue import draw_tissue
-from featcache_stats.cpus import usable_cpus
+from featcache_stats.common.cpus import usable_cpus
 
 MPP = 0.5
 

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from featcache.extract.api import extract
+from featcache.commands.demo import DemoOptions, DemoResult
+from featcache.commands.extract import extract
 from featcache.mil.api import fit_mil
-from featcache.synthetic.api import DemoOptions, DemoResult
 from featcache.synthetic.cohort import planted_cohort, write_slides
 from featcache_stats.api import compare_clinical
-from featcache_stats.errors import DataError, examples
-from featcache_stats.options import flag_name
-from featcache_stats.tables import write_table
+from featcache_stats.clinical.tables import write_table
+from featcache_stats.common.errors import DataError, examples
+from featcache_stats.common.options import flag_name
 
 R = TypeVar("R")
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from featcache_stats.errors import UsageError
-from featcache_stats.options import Location, Options, command, option
+from featcache_stats.common.errors import UsageError
+from featcache_stats.common.options import Location, Options, command, option
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from featcache_stats.api import OutcomeOptions
-from featcache_stats.cells import STATUSES, YES_NO, name_key, number, pick, polarity
-from featcache_stats.errors import DataError, UsageError, examples
+from featcache_stats.clinical.cells import STATUSES, YES_NO, name_key, number, pick, polarity
+from featcache_stats.clinical.patients import MAX_LEVELS, PatientTable, merged
+from featcache_stats.common.errors import DataError, UsageError, examples
 from featcache_stats.outcomes import Binary, Classes, Numeric, Outcome, Survival
-from featcache_stats.patients import MAX_LEVELS, PatientTable, merged
 
 log = logging.getLogger(__name__)
 

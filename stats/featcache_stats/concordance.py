@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from featcache_stats.arrays import Floats, Ints
+from featcache_stats.common.arrays import Floats, Ints
 
 
 def count_pairs(rank: Ints, risk: Floats, cases: Floats, controls: Floats) -> Floats:

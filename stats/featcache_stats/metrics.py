@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from featcache_stats.arrays import Flags, Floats, Ints
+from featcache_stats.common.arrays import Flags, Floats, Ints
 
 
 def concordance(rank: Ints, risk: Floats, cases: Floats, controls: Floats, strata: Ints | None = None) -> Floats:

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from featcache_stats import metrics
 from featcache_stats.api import OutcomeOptions
-from featcache_stats.arrays import Flags, Floats, Ints
-from featcache_stats.cells import category_key, name_key, polarity, spellings
-from featcache_stats.patients import Exclusions, merged
+from featcache_stats.clinical.cells import category_key, name_key, polarity, spellings
+from featcache_stats.clinical.patients import Exclusions, merged
+from featcache_stats.common.arrays import Flags, Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.stats import rankdata
 
-from featcache_stats.arrays import Flags, Floats
+from featcache_stats.common.arrays import Flags, Floats
 from featcache_stats.models.added_value import widening
 from featcache_stats.outcomes import Outcome
 from featcache_stats.resampling import around, resample

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from featcache_stats.arrays import Floats
-from featcache_stats.cpus import usable_cpus
+from featcache_stats.common.arrays import Floats
+from featcache_stats.common.cpus import usable_cpus
 
 BLOCK_CELLS = 100_000  # draws × patients in a block, which then fits a core's cache
 MAX_THREADS = 16  # more would mostly wait for the interpreter

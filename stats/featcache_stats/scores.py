@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from featcache_stats.api import OutcomeOptions
-from featcache_stats.cells import folded, name_key
-from featcache_stats.errors import DataError, UsageError, suggestion
-from featcache_stats.options import parse
+from featcache_stats.clinical.cells import folded, name_key
+from featcache_stats.clinical.patients import PatientTable, read_rows
+from featcache_stats.common.errors import DataError, UsageError, suggestion
+from featcache_stats.common.options import parse
+from featcache_stats.common.run_files import OUTCOMES, PREDICTIONS, SETTINGS
 from featcache_stats.outcomes import Outcome
-from featcache_stats.patients import PatientTable, read_rows
-from featcache_stats.run_files import OUTCOMES, PREDICTIONS, SETTINGS
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featcache_stats.arrays import Ints
-from featcache_stats.cells import folded
-from featcache_stats.errors import DataError, examples
+from featcache_stats.clinical.cells import folded
+from featcache_stats.clinical.patients import PatientRows, PatientTable, read_rows
+from featcache_stats.common.arrays import Ints
+from featcache_stats.common.errors import DataError, examples
 from featcache_stats.outcomes import Outcome
-from featcache_stats.patients import PatientRows, PatientTable, read_rows
 
 ROLES = {
     "train": "train", "training": "train", "test": "test", "testing": "test",

@@ -11,7 +11,7 @@ import pytest
 import featcache
 from featcache.cache import claims, commit
 from featcache.cache.store import Cache
-from featcache_stats.errors import SlideError
+from featcache_stats.common.errors import SlideError
 from tests.cache.helpers import RECIPE, slide_data, slide_record
 
 

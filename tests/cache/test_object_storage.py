@@ -15,7 +15,7 @@ import zarr
 import featcache
 from featcache.cache.store import Cache
 from featcache.synthetic.cohort import planted_cohort, write_slides
-from featcache_stats.errors import DamagedSlideError, DataError
+from featcache_stats.common.errors import DamagedSlideError, DataError
 from tests.cache.helpers import RECIPE, slide_data, slide_record
 from tests.cache.test_commit import after_first_array
 

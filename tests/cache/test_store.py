@@ -13,7 +13,7 @@ from featcache.cache import arrays
 from featcache.cache.recipe import Recipe
 from featcache.cache.slide import SlideData
 from featcache.cache.store import Cache
-from featcache_stats.errors import DamagedSlideError, DataError, SlideError, UsageError
+from featcache_stats.common.errors import DamagedSlideError, DataError, SlideError, UsageError
 from tests.cache.helpers import RECIPE, slide_data, slide_record
 
 

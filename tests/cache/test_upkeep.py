@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from featcache.cache.store import Cache
-from featcache_stats.errors import DamagedSlideError
+from featcache_stats.common.errors import DamagedSlideError
 from tests.cache.helpers import RECIPE, slide_data, slide_record
 from tests.cache.test_store import flip
 

@@ -9,7 +9,7 @@ from featcache.encoders.devices import choose_devices
 from featcache.encoders.forward import AcceleratorEncoder
 from featcache.encoders.load import load_encoder
 from featcache.encoders.resolve import resolve
-from featcache_stats.errors import FeatcacheError, SlideError, UsageError
+from featcache_stats.common.errors import FeatcacheError, SlideError, UsageError
 from tests.encoders.helpers import cosines, embed, normalised, save_timm, small_network, tissue_patches
 
 # The accelerators' code also runs on a CPU, which has half precision but no streams.

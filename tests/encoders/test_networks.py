@@ -10,7 +10,7 @@ from torch import nn
 from featcache.encoders.modules import from_module
 from featcache.encoders.registry import REGISTRY
 from featcache.encoders.resolve import resolve
-from featcache_stats.errors import DataError, UsageError
+from featcache_stats.common.errors import DataError, UsageError
 from tests.encoders.helpers import cosines, embed, normalised, save_timm, small_network, tissue_patches
 
 pytestmark = pytest.mark.usefixtures("no_gradients")

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from featcache.encoders.resolve import from_embedding, resolve
-from featcache_stats.errors import DataError, UsageError
+from featcache_stats.common.errors import DataError, UsageError
 from tests.encoders.helpers import cosines, embed, normalised, save_timm, small_network, tissue_patches
 
 

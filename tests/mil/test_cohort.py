@@ -9,8 +9,8 @@ from featcache.mil.api import fit_mil
 from featcache.mil.cohort import gather, slide_kind
 from featcache.mil.options import SelectionOptions, SlideOptions
 from featcache_stats.api import TableOptions
-from featcache_stats.errors import DamagedSlideError, DataError
-from featcache_stats.patients import read_patients
+from featcache_stats.clinical.patients import read_patients
+from featcache_stats.common.errors import DamagedSlideError, DataError
 from tests.mil.helpers import OUTCOMES, QUICK, add_slide, planted, write_cache
 
 DIAGNOSTIC, FROZEN, NORMAL = (f"TCGA-CS-4938-{each}.6660D726" for each in ("01Z-00-DX1", "01A-01-TS1", "11A-01-BS1"))

@@ -13,7 +13,7 @@ from sklearn import metrics
 from featcache.cache.store import FeatureSet
 from featcache.mil import fit as driver
 from featcache.mil.api import fit_mil, predict
-from featcache_stats.errors import DataError, UsageError
+from featcache_stats.common.errors import DataError, UsageError
 from tests.mil.helpers import OUTCOMES, QUICK, add_slide, planted, write_cache
 
 BINARY = OUTCOMES["binary"] | QUICK

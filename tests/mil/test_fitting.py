@@ -14,7 +14,7 @@ from featcache.mil.fitting import Task, cross_validate, fit_group, fit_splits, g
 from featcache.mil.heads.registry import HEADS
 from featcache.mil.losses import OBJECTIVES
 from featcache.mil.presets import schedules_for
-from featcache_stats.errors import DataError
+from featcache_stats.common.errors import DataError
 from featcache_stats.splits import rotated_blocks
 from tests.mil.helpers import OUTCOMES, outcome_of, planted
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 from featcache.cache.pixels import PixelSpool, encode_image
 from featcache.mil.api import fit_mil, heatmap
-from featcache_stats.errors import DataError
+from featcache_stats.common.errors import DataError
 from tests.mil.helpers import OUTCOMES, QUICK, add_slide, grid, planted, write_cache
 
 HOT = [2, 3, 6, 7]  # the top right quarter of a grid of 4 by 4

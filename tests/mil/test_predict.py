@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from featcache.cache.recipe import Recipe
 from featcache.cache.store import Cache
 from featcache.mil.api import fit_mil, predict
-from featcache_stats.errors import DataError
+from featcache_stats.common.errors import DataError
 from tests.mil.helpers import OUTCOMES, QUICK, RECIPE, add_slide, planted, write_cache
 
 

@@ -6,8 +6,8 @@ from featcache.mil import estimate
 from featcache.mil.api import FitOptions
 from featcache.mil.presets import completed, schedules_of
 from featcache.mil.schedule import Schedule
-from featcache_stats.errors import UsageError
-from featcache_stats.options import parse
+from featcache_stats.common.errors import UsageError
+from featcache_stats.common.options import parse
 
 
 def options(**given):

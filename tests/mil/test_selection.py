@@ -7,7 +7,7 @@ from featcache.cache.store import Cache
 from featcache.mil.cohort import gather
 from featcache.mil.options import SelectionOptions, SlideOptions
 from featcache.mil.selection import select
-from featcache_stats.errors import DataError
+from featcache_stats.common.errors import DataError
 from tests.mil.helpers import add_slide, grid
 
 ROWS = np.arange(20)

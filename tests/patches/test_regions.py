@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from featcache.patches.regions import read_geojson, region_mask
-from featcache_stats.errors import DataError
+from featcache_stats.common.errors import DataError
 
 
 def square(left, top, side):

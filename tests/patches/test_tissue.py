@@ -5,7 +5,7 @@ from PIL import Image
 
 from featcache.patches.tissue import find_tissue
 from featcache.synthetic.tissue import GLASS
-from featcache_stats.errors import SlideError
+from featcache_stats.common.errors import SlideError
 from tests.slides.helpers import tissue
 
 PENS = {

@@ -5,7 +5,7 @@ import pytest
 
 from featcache.patches.regions import rasterise
 from featcache.selector.cvat import read_cvat
-from featcache_stats.errors import DataError
+from featcache_stats.common.errors import DataError
 
 
 def export(folder, shapes):

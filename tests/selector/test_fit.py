@@ -9,12 +9,12 @@ from sklearn.preprocessing import StandardScaler
 
 from featcache.cache.recipe import Recipe
 from featcache.cache.store import Cache
-from featcache.extract.api import extract
-from featcache.selector.api import fit_selector
+from featcache.commands.extract import extract
+from featcache.commands.fit_selector import fit_selector
 from featcache.selector.model import Selector
 from featcache.synthetic.slides import write_slide
 from featcache.synthetic.smears import RIM, draw_smear
-from featcache_stats.errors import DataError
+from featcache_stats.common.errors import DataError
 from tests.mil.helpers import add_slide, grid
 
 FIELD = 64

@@ -5,7 +5,7 @@ from featcache.cache.slide import SlideRecord
 from featcache.patches.regions import Region
 from featcache.selector.cvat import MarkedImage
 from featcache.selector.marks import label_patches, meanings, slide_of
-from featcache_stats.errors import DataError, UsageError
+from featcache_stats.common.errors import DataError, UsageError
 
 RECORD = SlideRecord(slide_id="a", fingerprint="", footprint=100, width=600, height=100, bounds_x=100)
 COORDS = np.array([(x, 0) for x in range(0, 600, 100)])

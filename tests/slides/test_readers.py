@@ -8,7 +8,7 @@ from PIL import Image
 from featcache.slides.errors import UnsupportedError
 from featcache.slides.readers import open_slide
 from featcache.synthetic.slides import write_slide
-from featcache_stats.errors import SlideError
+from featcache_stats.common.errors import SlideError
 from tests.slides.helpers import (
     READERS,
     corrupt_tile,

@@ -6,7 +6,7 @@ from pydicom.uid import ExplicitVRLittleEndian, VLWholeSlideMicroscopyImageStora
 
 from featcache.slides.errors import NoSlidesError
 from featcache.slides.sources import find_slides
-from featcache_stats.errors import DataError
+from featcache_stats.common.errors import DataError
 
 
 def touch(folder, *names):

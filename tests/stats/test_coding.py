@@ -3,7 +3,7 @@ import pytest
 
 from featcache_stats.api import OutcomeOptions
 from featcache_stats.coding import read_outcomes
-from featcache_stats.errors import DataError, UsageError
+from featcache_stats.common.errors import DataError, UsageError
 from tests.stats.helpers import outcome_of, patients_of
 
 

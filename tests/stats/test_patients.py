@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from featcache_stats.errors import DataError, UsageError
+from featcache_stats.common.errors import DataError, UsageError
 from tests.stats.helpers import patients_of, write
 
 GRADES = 'patient_id,grade,type\nA,2,"Astro, NOS"\nB,3.0,Oligo\nC,,"astro, nos"\nD,4,Not Reported\n'

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from featcache_stats.errors import DataError
+from featcache_stats.common.errors import DataError
 from featcache_stats.splits import by_site, from_file, rotated_blocks
 from tests.stats.helpers import OUTCOMES, SURVIVAL, cohort, outcome_of
 

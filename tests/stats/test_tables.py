@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from featcache_stats import tables
-from featcache_stats.errors import DataError
-from featcache_stats.tables import read_table, write_table
+from featcache_stats.clinical import tables
+from featcache_stats.clinical.tables import read_table, write_table
+from featcache_stats.common.errors import DataError
 from tests.stats.helpers import write
 
 KEYS = ["patient_id"]

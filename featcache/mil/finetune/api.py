@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from featcache_stats.errors import UsageError
-from featcache_stats.options import Options, flag_name, option
+from featcache_stats.common.errors import UsageError
+from featcache_stats.common.options import Options, flag_name, option
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,7 @@ from featcache.encoders.spec import Stain
 from featcache.mil.bags import Indices
 from featcache.mil.cohort import Patient
 from featcache.progress import progress_bar
-from featcache_stats.cpus import usable_cpus
+from featcache_stats.common.cpus import usable_cpus
 
 _MOST_READERS = 8
 

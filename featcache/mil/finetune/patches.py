@@ -20,7 +20,7 @@ from featcache.mil.heads.pooling import LinearHead
 from featcache.mil.losses import Classes, Loss
 from featcache.mil.schedule import Schedule
 from featcache.mil.training import outputs_for, train
-from featcache_stats.errors import counted
+from featcache_stats.common.errors import counted
 from featcache_stats.splits import Split
 
 RATE = 1e-3

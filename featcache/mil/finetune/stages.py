@@ -8,7 +8,7 @@ from torch import Tensor, fx, nn
 
 from featcache.encoders.graphs import trace
 from featcache.encoders.networks import Network
-from featcache_stats.errors import DataError
+from featcache_stats.common.errors import DataError
 
 # A part with more than this share of a network's weights, such as a transformer's list of blocks, is many stages.
 _CONTAINER_SHARE = 0.85

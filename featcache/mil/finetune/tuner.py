@@ -25,7 +25,7 @@ from featcache.mil.finetune.stages import divide
 from featcache.mil.fitting import Task
 from featcache.mil.losses import Classes
 from featcache.progress import duration, progress_bar
-from featcache_stats.errors import UsageError, counted
+from featcache_stats.common.errors import UsageError, counted
 from featcache_stats.splits import Split
 
 PIECE = 64  # patches of the usual size whose activations are held at once: Jiang's whole step

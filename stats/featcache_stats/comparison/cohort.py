@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from featcache_stats.api import CompareOptions, OutcomeOptions
-from featcache_stats.cells import name_key
+from featcache_stats.clinical.cells import name_key
+from featcache_stats.clinical.patients import PatientTable, merged, read_patients
 from featcache_stats.coding import read_outcomes
+from featcache_stats.common.errors import DataError, examples
 from featcache_stats.comparison.covariates import read_covariate, read_sets, set_label
 from featcache_stats.comparison.horizons import read_clock
 from featcache_stats.comparison.notes import Notes
 from featcache_stats.comparison.orientation import Score, orient
 from featcache_stats.comparison.reference import SCORE, Reference
-from featcache_stats.errors import DataError, examples
 from featcache_stats.outcomes import Outcome
-from featcache_stats.patients import PatientTable, merged, read_patients
 from featcache_stats.scores import Scores, read_named_scores
 
 FEWEST_PATIENTS = 10

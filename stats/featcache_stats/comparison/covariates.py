@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from featcache_stats.cells import name_key
-from featcache_stats.errors import DataError, UsageError, examples, suggestion
+from featcache_stats.clinical.cells import name_key
+from featcache_stats.clinical.patients import MAX_LEVELS, PatientTable
+from featcache_stats.common.errors import DataError, UsageError, examples, suggestion
 from featcache_stats.models.terms import is_numeric
 from featcache_stats.outcomes import Outcome
-from featcache_stats.patients import MAX_LEVELS, PatientTable
 from featcache_stats.scores import Scores
 
 MAX_CATEGORIES = 100  # of a covariate that is declared categorical

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from featcache_stats.common.errors import examples
 from featcache_stats.comparison.notes import Notes
 from featcache_stats.comparison.rows import Row
 from featcache_stats.comparison.verdict import holm, verdicts
-from featcache_stats.errors import examples
 from featcache_stats.models import newton
 from featcache_stats.models.added_value import ALPHA, wald, widening
 from featcache_stats.models.bootstrap import OutOfBag

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featcache_stats.arrays import Flags, Floats
+from featcache_stats.common.arrays import Flags, Floats
 from featcache_stats.comparison.canvas import CHARACTER, COLOURS, GREY, Picture, clipped, finished, legend, panel
 from featcache_stats.comparison.forecasts import Forecast
 from featcache_stats.comparison.judges import Judge, Moment

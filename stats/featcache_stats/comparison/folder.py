@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from featcache_stats.common.errors import DataError, UsageError
 from featcache_stats.comparison.reference import RECORD, Reference
-from featcache_stats.errors import DataError, UsageError
 
 REPORT = "report.html"
 MAIN_TABLE = "comparison.csv"

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from featcache_stats.api import CompareOptions, TimeUnit
-from featcache_stats.arrays import Floats
+from featcache_stats.common.arrays import Floats
+from featcache_stats.common.errors import UsageError
 from featcache_stats.comparison.notes import Notes
-from featcache_stats.errors import UsageError
 from featcache_stats.outcomes import Outcome, Survival
 
 DAYS: dict[TimeUnit, float] = {"days": 1, "weeks": 7, "months": 365.25 / 12, "years": 365.25}

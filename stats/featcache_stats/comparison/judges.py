@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from featcache_stats import metrics
-from featcache_stats.arrays import Flags, Floats, Ints
+from featcache_stats.common.arrays import Flags, Floats, Ints
 from featcache_stats.comparison.horizons import Clock
 from featcache_stats.comparison.orientation import Score
 from featcache_stats.comparison.predictions import Prediction

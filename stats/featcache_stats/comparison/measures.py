@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featcache_stats.arrays import Floats
+from featcache_stats.common.arrays import Floats
 from featcache_stats.comparison.horizons import Clock
 from featcache_stats.comparison.judges import JUDGES, Judge, Measure
 from featcache_stats.comparison.predictions import Prediction

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from featcache_stats.api import CompareOptions
-from featcache_stats.arrays import Floats
-from featcache_stats.cells import name_key
+from featcache_stats.clinical.cells import name_key
+from featcache_stats.common.arrays import Floats
+from featcache_stats.common.errors import DataError, UsageError
 from featcache_stats.comparison.notes import Notes
-from featcache_stats.errors import DataError, UsageError
 from featcache_stats.models.added_value import Rule
 from featcache_stats.outcomes import Outcome
 from featcache_stats.scores import Scores

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from featcache_stats.clinical.tables import write_table
+from featcache_stats.common.files import replacing
+from featcache_stats.common.pages import TEMPLATES, write_page
 from featcache_stats.comparison import describe, folder, forecasts, verdict
 from featcache_stats.comparison.analysis import Analysis
 from featcache_stats.comparison.reference import RECORD, Reference, Spread, digests
-from featcache_stats.files import replacing
 from featcache_stats.models.terms import is_numeric
-from featcache_stats.pages import TEMPLATES, write_page
-from featcache_stats.tables import write_table
 
 LIBRARIES = ("lifelines", "statsmodels", "scikit-learn", "numpy", "numba")
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
+from featcache_stats.common.errors import UsageError
 from featcache_stats.comparison.cohort import Cohort
 from featcache_stats.comparison.judges import Judge
 from featcache_stats.comparison.measures import Measurer
 from featcache_stats.comparison.orientation import REVERSED, Score
 from featcache_stats.comparison.reference import Reference
-from featcache_stats.errors import UsageError
 from featcache_stats.models.added_value import widening
 from featcache_stats.ranking import rank_scores
 

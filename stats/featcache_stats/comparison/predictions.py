@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featcache_stats.arrays import Floats, Ints
+from featcache_stats.common.arrays import Floats, Ints
 from featcache_stats.models.families import Family, family_of
 from featcache_stats.models.terms import Term, matrix
 from featcache_stats.outcomes import Outcome

@@ -10,9 +10,9 @@ import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
 from featcache_stats.api import OutcomeOptions, TimeUnit
-from featcache_stats.cells import name_key, tcga_patient
+from featcache_stats.clinical.cells import name_key, tcga_patient
+from featcache_stats.common.errors import DataError
 from featcache_stats.comparison.predictions import Model
-from featcache_stats.errors import DataError
 from featcache_stats.models.terms import Term, is_numeric
 from featcache_stats.outcomes import Outcome
 from featcache_stats.scores import Scores

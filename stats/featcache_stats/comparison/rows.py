@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from featcache_stats.arrays import Floats
+from featcache_stats.common.arrays import Floats
 from featcache_stats.comparison.cohort import Cohort
 from featcache_stats.comparison.covariates import set_label
 from featcache_stats.models.added_value import Evidence

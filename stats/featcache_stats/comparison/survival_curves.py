@@ -11,8 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import offset_copy
 
-from featcache_stats.arrays import Flags, Floats
 from featcache_stats.coding import sorted_levels
+from featcache_stats.common.arrays import Flags, Floats
+from featcache_stats.common.pages import p_text
 from featcache_stats.comparison.canvas import CHARACTER, COLOURS, Picture, clipped, finished, panel
 from featcache_stats.comparison.cohort import Cohort
 from featcache_stats.comparison.describe import short
@@ -20,7 +21,6 @@ from featcache_stats.comparison.horizons import DAYS, Clock
 from featcache_stats.comparison.reference import Reference, Spread
 from featcache_stats.models.terms import is_numeric
 from featcache_stats.outcomes import Survival
-from featcache_stats.pages import p_text
 
 MOST_MARKS = 500  # of censored patients on one curve
 LINE = 0.17  # inches for a line of numbers at risk

@@ -6,9 +6,9 @@ from typing import Any
 from statsmodels.stats.multitest import multipletests
 
 from featcache_stats.api import Verdict
+from featcache_stats.common.pages import decimal, p_text
 from featcache_stats.comparison.rows import Row, main_row
 from featcache_stats.models.added_value import ALPHA, Evidence, Z, widening
-from featcache_stats.pages import decimal, p_text
 
 # Each sensitivity analysis: how a sentence names it, and what the score may reflect if it fails there.
 SITES = ("when patients are compared only within their site", "differences between sites")

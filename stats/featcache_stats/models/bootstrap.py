@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from featcache_stats.arrays import Floats
+from featcache_stats.common.arrays import Floats
 from featcache_stats.models import newton
 from featcache_stats.models.families import Family
 from featcache_stats.models.problem import Problem

@@ -15,7 +15,7 @@ from scipy.special import expit, softmax
 from statsmodels.base.model import LikelihoodModel
 
 from featcache_stats import metrics
-from featcache_stats.arrays import Floats, Ints
+from featcache_stats.common.arrays import Floats, Ints
 from featcache_stats.models import newton
 from featcache_stats.models.problem import Problem
 from featcache_stats.outcomes import Binary, Classes, Numeric, Outcome, Survival

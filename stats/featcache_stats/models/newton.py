@@ -8,7 +8,7 @@ import math
 import numpy as np
 from numba import njit
 
-from featcache_stats.arrays import Floats, Ints
+from featcache_stats.common.arrays import Floats, Ints
 
 # Likelihoods. A choice among the rows of a stratum is a Cox model without Efron's correction.
 LINEAR, LOGISTIC, COX, CHOICE = range(4)

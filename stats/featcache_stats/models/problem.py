@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from featcache_stats.arrays import Floats, Ints
+from featcache_stats.common.arrays import Floats, Ints
 from featcache_stats.models import newton
 
 # Newton's last step squares these bounds on the log-likelihood's distance from its maximum.

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from featcache_stats.arrays import Floats
-from featcache_stats.cells import category_key
+from featcache_stats.clinical.cells import category_key
 from featcache_stats.coding import sorted_levels
+from featcache_stats.common.arrays import Floats
 
 SMALLEST_REFERENCE = 10  # patients
 # Harrell's quantiles for the knots of a restricted cubic spline, for fewer than 100 patients and for more.

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from featcache.mil.api import fit_mil, heatmap, predict
 from featcache.mil.finetune.tuner import Tuner
-from featcache_stats.errors import DataError, UsageError
+from featcache_stats.common.errors import DataError, UsageError
 from tests.encoders.helpers import save_timm, small_network
 from tests.mil.finetune.helpers import recognisable, write_pixels
 

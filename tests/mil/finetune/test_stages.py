@@ -5,7 +5,7 @@ from torch import nn
 from featcache.encoders.networks import build_network
 from featcache.encoders.resolve import resolve
 from featcache.mil.finetune.stages import divide
-from featcache_stats.errors import DataError
+from featcache_stats.common.errors import DataError
 from tests.encoders.helpers import save_timm, small_network, tissue_patches
 
 PIXELS = torch.from_numpy(tissue_patches(2, 64))

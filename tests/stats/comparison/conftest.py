@@ -6,7 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from featcache_stats.api import compare_clinical
-from featcache_stats.tables import write_table
+from featcache_stats.clinical.tables import write_table
 from tests.stats.helpers import outcome_of
 
 

@@ -10,7 +10,7 @@ from lifelines import CoxPHFitter
 from scipy.stats import chi2, norm
 from sklearn import metrics
 
-from featcache_stats.errors import DataError, UsageError
+from featcache_stats.common.errors import DataError, UsageError
 from tests.stats.helpers import OUTCOMES, SURVIVAL, cohort
 
 GRADE_2 = ["grade=2", "has_dx_slide=1"]

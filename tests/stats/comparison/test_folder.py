@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from featcache_stats.errors import DataError
+from featcache_stats.common.errors import DataError
 from tests.stats.helpers import OUTCOMES, SURVIVAL, cohort
 
 

@@ -3,11 +3,11 @@ import pytest
 from lifelines import KaplanMeierFitter
 from lifelines.statistics import multivariate_logrank_test
 
+from featcache_stats.common.errors import UsageError
 from featcache_stats.comparison.horizons import Clock
 from featcache_stats.comparison.judges import Moment, SurvivalJudge
 from featcache_stats.comparison.measures import Measurer
 from featcache_stats.comparison.predictions import Prediction, cross_validated
-from featcache_stats.errors import UsageError
 from featcache_stats.models.terms import Term
 from tests.stats.helpers import SURVIVAL, cohort, outcome_of
 

@@ -6,7 +6,7 @@ from lifelines.utils import concordance_index
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss
 
-from featcache_stats.errors import DataError, UsageError
+from featcache_stats.common.errors import DataError, UsageError
 from tests.stats.helpers import OUTCOMES, SURVIVAL, cohort
 
 

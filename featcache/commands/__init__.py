@@ -1,0 +1,1 @@
+"""One module a command: its options, its result, and the call."""

@@ -1,0 +1,204 @@
+"""Extraction on one machine. Decoders, the model and the cache all work at once, and run on from slide to slide."""
+
+import logging
+import math
+import os
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, nullcontext
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featcache.cache.slide import SlideRecord
+from featcache.extraction.embedding import Bag, Model
+from featcache.extraction.gpu_decoding import GpuDecoding
+from featcache.extraction.plan import Job, Outcome, Plan
+from featcache.extraction.workers.decoders import Decoders
+from featcache.patches.cutting import Batch, Cut
+from featcache.patches.grid import Survey
+from featcache.slides.errors import ReaderError, UnsupportedError
+from featcache.slides.fingerprint import stored_bytes
+from featcache.slides.readers import AUTOMATIC
+from featcache_stats.common.errors import DamagedSlideError, SlideError
+
+MAX_DECODERS = 16  # each takes about 90 MB
+MAX_UNREADABLE = 0.25  # of a slide's patches
+_MUCH_PEN = 0.4
+# A decoder's task is a block of the grid. Only tiles under a block's border are decoded twice, so larger is cheaper.
+_BLOCK_COLUMNS, _FEWEST_PATCHES, _MOST_PATCHES = 64, 256, 4096
+_SMALL_BYTES, _TINY_BYTES = 256 * 2**20, 16 * 2**20  # of all slides in hand, and of one
+_SURVEYS_AT_ONCE = 3  # of slides that are not tiny, since each can take 300 MB
+
+Advance = Callable[[str, float], None]  # is told a slide's id, and a share of it that has just been decoded
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+
+def extract_slides(plan: Plan, jobs: Sequence[Job], advance: Advance = lambda *_: None) -> Generator[Outcome]:
+    """Extract and commit the slides, and yield each one's outcome as it ends."""
+    with ExitStack() as stack:
+        model = Model(plan)
+        count = min(model.workers, MAX_DECODERS)
+        # Closed in reverse: once the model and the decoders stop, the slides' threads end at once.
+        threads = stack.enter_context(ThreadPoolExecutor(2 * count + 1, "slide"))
+        decoders = stack.enter_context(closing(Decoders(count)))
+        gpus = stack.enter_context(closing(GpuDecoding(model)))
+        stack.callback(model.close)
+        pipeline = _Pipeline(model, decoders, gpus, advance, jobs)
+        yield from overlapped(threads, pipeline.extract, jobs, count)
+
+
+def _slides_at_once(workers: int) -> int:
+    """Enough to keep the workers busy while some slides are surveyed and others are written."""
+    return max(3, 2 + workers // 4)
+
+
+def overlapped(
+    threads: ThreadPoolExecutor, work: Callable[[Job], Outcome], jobs: Sequence[Job], workers: int
+) -> Iterator[Outcome]:
+    """Work on a few slides at once, and on more while they are small. A bad slide is an outcome."""
+    few = _slides_at_once(min(workers, MAX_DECODERS))
+    running: dict[Future[Outcome], int] = {}
+
+    def finished() -> Iterator[Outcome]:
+        for future in wait(running, return_when=FIRST_COMPLETED).done:
+            del running[future]
+            yield future.result()
+
+    for job in jobs:
+        size = stored_bytes(job.fingerprint)
+        while len(running) >= (max(2 * workers, few) if sum(running.values()) + size < _SMALL_BYTES else few):
+            yield from finished()
+        running[threads.submit(_outcome, work, job)] = size
+    while running:
+        yield from finished()
+
+
+def _outcome(work: Callable[[Job], Outcome], job: Job) -> Outcome:
+    try:
+        return work(job)
+    except (SlideError, DamagedSlideError) as error:
+        # The cause goes into the cache, and a folder's name can identify a patient.
+        folder = job.source.path.parent
+        return Outcome(job.source.slide_id, str(error).replace(f"{folder}{os.sep}", "") if folder.name else str(error))
+
+
+def with_any_reader(plan: Plan, attempt: Callable[[str], T]) -> T:
+    """Try the plan's readers in turn. If none succeeds, the first that knew the format says why."""
+    failure = None
+    for reader in AUTOMATIC if plan.reader == "auto" else [plan.reader]:
+        try:
+            return attempt(reader)
+        except UnsupportedError:
+            continue
+        except ReaderError as error:
+            failure = failure or str(error)
+    if plan.reader != "auto":
+        raise SlideError(f"{failure or f'--reader {plan.reader} does not read this format'}; try --reader auto")
+    raise SlideError(failure or "it is not a slide or an image in any known format, or it is cut short")
+
+
+def blocks(survey: Survey, reader: str, wanted: int) -> list[NDArray[np.intp]]:
+    """Share out the rows of the grid into about `wanted` blocks, each in order from the top down."""
+    total = len(survey.coords)
+    if reader == "image":  # every decoder would hold the whole picture
+        return [np.arange(total)]
+    count = max(min(wanted, math.ceil(total / _FEWEST_PATCHES)), math.ceil(total / _MOST_PATCHES))
+    columns = survey.coords[:, 0] // survey.footprint
+    columns = columns - columns.min()
+    span = columns.max() + 1
+    strip = columns * max(math.ceil(span / _BLOCK_COLUMNS), math.isqrt(count)) // span
+    strips = (np.flatnonzero(strip == each) for each in np.unique(strip))
+    return [part for rows in strips for part in np.array_split(rows, max(1, round(count * len(rows) / total)))]
+
+
+class Surveyor:
+    """Has the decoders survey slides, only a few large ones at once."""
+
+    def __init__(self, plan: Plan, decoders: Decoders) -> None:
+        self._plan, self._decoders, self._turns = plan, decoders, threading.Semaphore(_SURVEYS_AT_ONCE)
+
+    def survey(self, job: Job, reader: str) -> tuple[Survey, float, float]:
+        """Return the survey, and its seconds on storage and on decoding."""
+        with self._turns if stored_bytes(job.fingerprint) > _TINY_BYTES else nullcontext():
+            return self._decoders.call("survey", job, reader, self._plan.sampling, self._plan.slide_mpp)
+
+
+class _Pipeline:
+    def __init__(
+        self, model: Model, decoders: Decoders, gpus: GpuDecoding, advance: Advance, jobs: Sequence[Job]
+    ) -> None:
+        self._plan, self._model, self._decoders, self._gpus, self._advance = model.plan, model, decoders, gpus, advance
+        self._surveyor = Surveyor(model.plan, decoders)
+        # The slides that are being cut at one time share the decoders, and the last slide has them all.
+        usual = _slides_at_once(decoders.count) // 2
+        self._sharing = {job.source.slide_id: min(usual, left) for left, job in enumerate(reversed(jobs), 1)}
+
+    def extract(self, job: Job) -> Outcome:
+        return with_any_reader(self._plan, partial(self._extract_with, job))
+
+    def _extract_with(self, job: Job, reader: str) -> Outcome:
+        plan = self._plan
+        survey, *seconds = self._surveyor.survey(job, reader)
+        bag = Bag(self._model, job, survey.coords, survey.quality)
+        _count_decoding(bag, seconds, self._decoders)
+        decoders, finisher = self._decoders, self._model.finisher
+        cut = Cut(survey.footprint, plan.sampling, plan.icc, self._model.batch_size, finished=finisher is None)
+        parts = blocks(survey, reader, math.ceil(decoders.count / self._sharing[job.source.slide_id]))
+        if gpu := self._gpus.choose(job, cut, survey.coords):
+            reader, decoders = gpu
+
+        def take(timed: tuple[Batch, float, float]) -> None:
+            batch, *seconds = timed
+            _count_decoding(bag, seconds, decoders)
+            if len(batch.rows):
+                pixels, quality = finisher.finish(batch.pixels) if finisher else (batch.pixels, batch.quality)
+                bag.add(batch.rows, lambda: pixels, quality)
+            self._advance(job.source.slide_id, len(batch.rows) / len(survey.coords))
+
+        with ExitStack() as stack:
+            submit = partial(decoders.submit, take=take, copy=finisher.upload if finisher else np.copy)
+            tasks = [submit("cut", job, reader, cut, rows, survey.coords[rows]) for rows in parts]
+            for task in tasks:
+                stack.callback(task.cancel)
+            for task in tasks:
+                task.result()
+        unreadable = len(survey.coords) - bag.wait()
+        if unreadable > MAX_UNREADABLE * len(survey.coords):
+            raise ReaderError(
+                f"{unreadable:,} of its {len(survey.coords):,} patches lie on corrupt tiles; copy or scan it again"
+            )
+        if survey.pen_share > _MUCH_PEN:
+            log.warning(
+                "%s: %.0f%% of its coloured area looks like pen and is left out; if that is stain, use --max-pen 1",
+                job.source.slide_id,
+                100 * survey.pen_share,
+            )
+        return bag.commit(_record(job, survey, reader, unreadable), survey.thumbnail, survey.mask)
+
+
+def _count_decoding(bag: Bag, seconds: Sequence[float], decoders: Decoders) -> None:
+    for stage, spent in zip(("storage", "decoding"), seconds, strict=True):
+        bag.spent(stage, spent / decoders.count)
+
+
+def _record(job: Job, survey: Survey, reader: str, unreadable: int) -> SlideRecord:
+    return SlideRecord(
+        slide_id=job.source.slide_id,
+        fingerprint=job.fingerprint,
+        patient_id=job.source.patient_id,
+        footprint=survey.footprint,
+        mpp=survey.mpp,
+        width=survey.width,
+        height=survey.height,
+        bounds_x=survey.bounds[0],
+        bounds_y=survey.bounds[1],
+        reader=reader,
+        unreadable=unreadable,
+        inputs=job.inputs | {"own_mpp": survey.own_mpp},
+    )

@@ -1,0 +1,1 @@
+"""The processes that decode slides, and the line to them."""

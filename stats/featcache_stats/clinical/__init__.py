@@ -1,0 +1,1 @@
+"""Clinical tables: their cells, their columns and their patients."""

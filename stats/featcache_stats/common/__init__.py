@@ -1,0 +1,1 @@
+"""What every package needs: errors, options, files, CPUs and pages."""

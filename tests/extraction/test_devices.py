@@ -1,0 +1,89 @@
+"""Extraction with a GPU, and the same routes with a CPU in its place."""
+
+import logging
+
+import numpy as np
+import pytest
+import torch
+
+from featcache.cache.store import Cache
+from featcache.commands.extract import extract
+from featcache.extraction import embedding, gpu_decoding
+from featcache.extraction.workers.decoders import Decoders
+from featcache.patches.on_device import Finisher
+from tests.encoders.helpers import save_timm
+from tests.extraction.helpers import colors, cosines, expected_colors, slide, stored
+from tests.slides.helpers import corrupt_tile, difference, needs_cucim
+
+
+@pytest.fixture
+def cpu_as_gpu(monkeypatch):
+    monkeypatch.setattr(gpu_decoding, "decoding_devices", lambda _: ["cpu"])
+    monkeypatch.setattr(embedding, "_finisher", lambda plan, _: Finisher(plan.sampling, torch.device("cpu")))
+
+
+def assert_alike(cache, slide_id="a", levels=0.5):
+    """Two sets hold the same patches, with the same features, views, measures and pixels."""
+    one, other = Cache(cache).sets()
+    assert np.array_equal(one.coords(slide_id), other.coords(slide_id))
+    assert cosines(one.features(slide_id), other.features(slide_id)).min() > 0.9999
+    assert cosines(one.views(slide_id)[:, 0], other.views(slide_id)[:, 0]).min() > 0.9999
+    assert difference(one.pixels(slide_id).read(), other.pixels(slide_id).read()).mean() < levels
+    for name, values in one.quality(slide_id).items():
+        assert other.quality(slide_id)[name] == pytest.approx(values, rel=0.01, abs=0.01)
+
+
+@pytest.mark.parametrize("mpp", [0.5, 0.2525, 0.35])
+def test_patches_that_a_device_finishes_are_cached_as_the_cpus_are(tmp_path, request, mpp):
+    path, options = slide(tmp_path / "a.svs", mpp=mpp), {"patch_size": 64, "views": 1, "keep_pixels": 3}
+    corrupt_tile(path, 6)
+    colors(path, tmp_path / "cache", name="cpu", **options)
+    request.getfixturevalue("cpu_as_gpu")
+    colors(path, tmp_path / "cache", name="device", batch_size=7, **options)
+    assert_alike(tmp_path / "cache")
+
+
+@needs_cucim
+@pytest.mark.parametrize(
+    ("codec", "asked", "used"),
+    [("jpeg-rgb", "cucim", "cucim on cpu"), ("jpeg2000-rgb", "cucim", "cucim"), ("jpeg-rgb", "auto", "tiff")],
+)
+def test_a_device_decodes_only_jpeg_and_only_if_asked(tmp_path, cpu_as_gpu, codec, asked, used):
+    path = slide(tmp_path / "a.svs", codec=codec)
+    colors(path, tmp_path / "cache", reader=asked)
+    group = stored(tmp_path / "cache", "a")
+    assert group.attrs["reader"] == used
+    assert difference(group["features"][:], expected_colors(path, group)).max() < 0.1
+
+
+@needs_cucim
+def test_a_slide_that_a_device_gives_other_colours_is_decoded_on_the_cpu(tmp_path, cpu_as_gpu, monkeypatch, caplog):
+    call = Decoders.call
+    monkeypatch.setattr(Decoders, "call", lambda *words: words[1] != "decodes_alike" and call(*words))
+    with caplog.at_level(logging.INFO, "featcache"):
+        colors(slide(tmp_path / "a.svs"), tmp_path / "cache", reader="cucim")
+    assert stored(tmp_path / "cache", "a").attrs["reader"] == "cucim"
+    assert "other colours" in caplog.text
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("architecture", "codec", "options", "reader"),
+    [
+        ("resnet18", "jpeg-rgb", {}, "tiff"),
+        ("vit_small_patch16_224", "jpeg-ycbcr", {}, "tiff"),
+        ("resnet18", "jpeg-rgb", {"stain": "reinhard"}, "tiff"),
+        pytest.param("resnet18", "jpeg-ycbcr", {"reader": "cucim"}, "cucim on cuda:0", marks=needs_cucim),
+        pytest.param("resnet18", "jpeg-rgb", {"reader": "cucim"}, "cucim", marks=needs_cucim),
+    ],
+)
+def test_a_gpu_caches_what_the_cpu_does(tmp_path, architecture, codec, options, reader):
+    path, cache = slide(tmp_path / "a.svs", codec=codec, mpp=0.2525), tmp_path / "cache"
+    save_timm(tmp_path / "model", architecture)
+    for name, device in (("cpu", "cpu"), ("gpu", "cuda:0")):
+        extract(
+            path, cache=cache, encoder=tmp_path / "model", name=name, device=device, views=1, keep_pixels=3, **options
+        )
+    record = Cache(cache).open_set("gpu").record("a")
+    assert (record.device, record.precision, record.reader) == ("cuda", "float16", reader)
+    assert_alike(cache, levels=2 if "cuda" in reader else 0.5)  # nvJPEG upsamples colour in its own way
