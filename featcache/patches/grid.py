@@ -25,7 +25,7 @@ MAX_CELLS = 16_000_000  # of the grid, with or without tissue
 
 
 @dataclass(frozen=True)
-class Survey:
+class PatchGrid:
     mpp: float
     own_mpp: float | None
     width: int
@@ -39,9 +39,12 @@ class Survey:
     pen_share: float  # of what is either tissue or pen
 
 
+Survey = PatchGrid
+
+
 def survey_slide(
     reader: Reader, sampling: Sampling, *, listed_mpp: float | None, fallback_mpp: float | None, regions: Path | None
-) -> Survey:
+) -> PatchGrid:
     mpp = slide_mpp(reader.spacing, listed=listed_mpp, fallback=fallback_mpp)
     if mpp > sampling.mpp * TOLERANCE:
         raise SlideError(
@@ -67,7 +70,7 @@ def survey_slide(
     thumbnail = resized(overview, *(max(1, round(side * reduction)) for side in overview.shape[1::-1]))
     inked = np.count_nonzero(found.pen & ~tissue)
     scanned = mpp, own_mpp(reader.spacing), width, height, reader.bounds
-    return Survey(*scanned, footprint, coords, quality, thumbnail, mask, inked / (inked + np.count_nonzero(tissue)))
+    return PatchGrid(*scanned, footprint, coords, quality, thumbnail, mask, inked / (inked + np.count_nonzero(tissue)))
 
 
 def _footprint(reader: Reader, patch_size: int, downsample: float) -> int:
