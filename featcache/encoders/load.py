@@ -26,7 +26,7 @@ def _load(spec: EncoderSpec, patch_size: int, device: str) -> Encoder:
     if spec.library == "built-in":
         return Colors(spec)
     from featcache.encoders.devices import choose_devices
-    from featcache.encoders.forward import AcceleratorEncoder, CpuEncoder
+    from featcache.encoders.runtime import AcceleratorEncoder, CpuEncoder
 
     devices = choose_devices(device)
     if devices[0].type == "cpu":

@@ -6,9 +6,9 @@ import torch
 from torch import nn
 
 from featcache.encoders.devices import choose_devices
-from featcache.encoders.forward import AcceleratorEncoder
 from featcache.encoders.load import load_encoder
 from featcache.encoders.resolve import resolve
+from featcache.encoders.runtime import AcceleratorEncoder
 from featcache_stats.common.errors import FeatcacheError, SlideError, UsageError
 from tests.encoders.helpers import cosines, embed, normalised, save_timm, small_network, tissue_patches
 

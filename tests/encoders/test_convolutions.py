@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from featcache.encoders import fusing
-from featcache.encoders.fusing import WinogradConv, accelerate, fuse
+from featcache.encoders.optimize import convolutions as fusing
+from featcache.encoders.optimize.convolutions import WinogradConv, accelerate, fuse
 
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)

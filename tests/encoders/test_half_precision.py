@@ -6,9 +6,9 @@ from PIL import Image
 from timm.layers import SwiGLUPacked
 from torch import nn
 
-from featcache.encoders import halving
-from featcache.encoders.halving import Autocast, LinearGelu, in_half_precision
 from featcache.encoders.networks import build_network
+from featcache.encoders.optimize import half_precision as halving
+from featcache.encoders.optimize.half_precision import Autocast, LinearGelu, in_half_precision
 from featcache.encoders.resolve import resolve
 from tests.encoders.helpers import cosines, normalised, small_network, tissue_patches
 

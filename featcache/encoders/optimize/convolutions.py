@@ -14,7 +14,7 @@ from torch import Tensor, fx, nn
 from torch.fx.passes.shape_prop import ShapeProp
 from torch.nn.utils import fuse_conv_bn_eval
 
-from featcache.encoders.graphs import trace
+from featcache.encoders.optimize.graphs import trace
 
 _FEWEST_CHANNELS = 32  # below this Winograd's transforms cost more than its products save
 _TOLERANCE = 1e-3  # relative to each feature vector's length; a cosine of 0.9999 allows 1.4e-2
@@ -36,7 +36,7 @@ class WinogradConv(nn.Module):
     """relu(conv(images) + residual), for a 3×3 layer of stride 1."""
 
     def __init__(self, conv: nn.Conv2d, *, relu: bool) -> None:
-        from featcache.encoders.winograd import transform_filters  # Numba is slow to import
+        from featcache.encoders.optimize.winograd import transform_filters  # Numba is slow to import
 
         super().__init__()
         self.filters = transform_filters(conv.weight.detach().numpy())
@@ -51,7 +51,7 @@ class WinogradConv(nn.Module):
         return plain and wide and conv.padding in ((0, 0), (1, 1)) and conv.padding_mode == "zeros"
 
     def forward(self, images: Tensor, residual: Tensor | None = None) -> Tensor:
-        from featcache.encoders.winograd import convolve
+        from featcache.encoders.optimize.winograd import convolve
 
         height, width = (side + 2 * self.padding - 2 for side in images.shape[2:])
         out = torch.empty(len(images), height, width, len(self.bias))
