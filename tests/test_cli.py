@@ -26,7 +26,7 @@ def test_each_command_is_a_function_with_the_same_parameters(name):
     function = getattr(featcache, FUNCTIONS.get(name, name.replace("-", "_")))
     parameters = inspect.signature(function).parameters
     assert {each.name for each in subcommand(name).params} == {*parameters, "as_json"}
-    assert all(f"\n    {each}: " in function.__doc__ for each in parameters)
+    assert all(f"\n{each} : " in function.__doc__ for each in parameters)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -56,7 +56,7 @@ def test_a_wrong_call_exits_with_2_and_bad_data_with_1(cli, tmp_path):
 def test_python_refuses_unknown_and_missing_options(tmp_path):
     with pytest.raises(featcache.UsageError, match='unknown option "feature"; did you mean "features"'):
         featcache.verify(tmp_path, feature="a")
-    with pytest.raises(featcache.UsageError, match="--out is required"):
+    with pytest.raises(featcache.UsageError, match="`out` is required"):
         featcache.export(tmp_path)
 
 

@@ -1,6 +1,5 @@
 """Making a click command from a library function and the options that it declares."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, Field, fields
 from types import NoneType, UnionType
@@ -36,6 +35,13 @@ def _parameter(field: Field[Any]) -> click.Parameter:
     return click.Option([flag, field.name], multiple=repeatable, help=text, show_default=True, **common)
 
 
+def plain_subcommand(
+    function: Callable[..., Any], *, example: str, failed: Callable[[Any], bool] = lambda result: False
+) -> click.Command:
+    """Make the command for a public `function` whose result's `str` is all that it prints."""
+    return subcommand(function, example=example, failed=failed)(lambda result: click.echo(str(result)))
+
+
 def subcommand(
     function: Callable[..., Any], *, example: str, failed: Callable[[Any], bool] = lambda result: False
 ) -> Callable[[Callable[[Any], None]], click.Command]:
@@ -44,7 +50,7 @@ def subcommand(
     `--json` prints the result itself instead. The exit status is 1 if `failed(result)`.
     """
     declared = fields(vars(function)["options"])
-    text = (inspect.getdoc(function) or "").partition("\n\nArgs:")[0]
+    text = vars(function)["summary"]
     for field in declared:
         if field.metadata.get("argument"):
             text += f"\n\n{field.metadata['metavar'] or field.name.upper()}: {field.metadata['description']}"

@@ -8,6 +8,7 @@ import click
 
 from featcache_stats import __version__
 from featcache_stats.common.errors import FeatcacheError, UsageError
+from featcache_stats.common.spelling import on_command_line
 
 # In the order of the help page. Each is the module of the same name, which holds a `command`.
 COMMANDS = (
@@ -37,14 +38,18 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except UsageError as error:
-            raise click.UsageError(str(error)) from error
-        except BrokenPipeError:
-            raise  # click ends quietly when a pager or `head` closes the pipe
-        except (FeatcacheError, OSError) as error:
-            raise click.ClickException(str(error)) from error
+        with on_command_line():
+            try:
+                return super().invoke(ctx)
+            except UsageError as error:
+                raise click.UsageError(str(error)) from error
+            except BrokenPipeError:
+                raise  # click ends quietly when a pager or `head` closes the pipe
+            except FeatcacheError as error:
+                raise click.ClickException(str(error)) from error
+            except OSError as error:
+                named = error.filename and error.strerror
+                raise click.ClickException(f"{error.filename}: {error.strerror}" if named else str(error)) from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -3,11 +3,13 @@
 import os
 from functools import cache
 
+from featcache_stats.common.deferred import deferred
+
+joblib = deferred("joblib")
+
 
 @cache
 def usable_cpus() -> int:
     """Return the least of the CPU affinity, the container's quota, SLURM's allotment and `FEATCACHE_CPUS`."""
-    from joblib import cpu_count
-
     stated = (os.environ.get(name, "") for name in ("FEATCACHE_CPUS", "SLURM_CPUS_PER_TASK"))
-    return max(1, min([cpu_count(), *(int(value) for value in stated if value.isdigit())]))
+    return max(1, min([joblib.cpu_count(), *(int(value) for value in stated if value.isdigit())]))

@@ -4,9 +4,17 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
 
+from featcache_stats.common.spelling import spelled
+
 
 class FeatcacheError(Exception):
-    """A fault that the user can mend; the command shows its message and no traceback."""
+    """A fault that the user can mend; the command shows its message and no traceback.
+
+    Its message names options as the caller would type them: as flags on the command line, else as parameters.
+    """
+
+    def __str__(self) -> str:
+        return spelled(super().__str__())
 
 
 class UsageError(FeatcacheError):
@@ -19,6 +27,10 @@ class DataError(FeatcacheError):
 
 class SlideError(DataError):
     """One slide cannot be extracted; the others can go on."""
+
+    def __str__(self) -> str:
+        """Keep the flags: workers, who do not know the caller, turn this into text that the cache keeps for all."""
+        return Exception.__str__(self)
 
 
 class DamagedSlideError(DataError):

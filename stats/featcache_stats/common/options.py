@@ -11,9 +11,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, field, fields
 from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar, ParamSpec, TypeVar, cast, get_origin
+from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, TypeVar, cast, get_origin
 
+from featcache_stats.common.deferred import deferred
+from featcache_stats.common.docstrings import summary_of, with_parameters
 from featcache_stats.common.errors import UsageError, suggestion
+from featcache_stats.common.spelling import flag_name as flag_name
+from featcache_stats.common.spelling import register_parameters
+
+if TYPE_CHECKING:
+    import pydantic
+else:
+    pydantic = deferred("pydantic")
 
 Location = str | Path
 
@@ -27,6 +36,9 @@ class Options:
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     __pydantic_config__: ClassVar[dict[str, Any]] = {"coerce_numbers_to_str": True, "allow_inf_nan": False}
+
+    def __init_subclass__(cls) -> None:
+        register_parameters(name for base in cls.__mro__ for name in inspect.get_annotations(base) if name[0] != "_")
 
 
 def option(
@@ -47,9 +59,13 @@ def argument(text: str, default: Any = MISSING, *, metavar: str | None = None, p
     return field(default=default, kw_only=False, metadata=metadata)
 
 
-def flag_name(name: str) -> str:
-    """Spell an option as the command line does."""
-    return "--" + name.rstrip("_").replace("_", "-")
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """Take a path as a user gave it, with `~` for the home folder. The options of commands need no such call."""
+    return Path(_with_home(os.fspath(path)))
+
+
+def _with_home(text: str) -> str:
+    return os.path.expanduser(text)  # noqa: PTH111 (pathlib would fold a URL's slashes, and raise for "~$book.xlsx")
 
 
 def read_share(name: str, text: str | None, *, first: int = 1) -> tuple[int, int]:
@@ -62,32 +78,37 @@ def read_share(name: str, text: str | None, *, first: int = 1) -> tuple[int, int
 
 @cache
 def _validator(kind: type) -> Any:
-    from pydantic import TypeAdapter
-
-    return TypeAdapter(kind)
+    return pydantic.TypeAdapter(kind)
 
 
-def _as_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+def _plain(value: Any, *, path: bool) -> Any:
+    """Turn a path object into text, and expand `~` in a path or a NAME=PATH."""
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if not (path and isinstance(value, str)):
+        return value
+    if named := re.fullmatch(r"([^=/]+=)(~/.*)", value):
+        return named[1] + _with_home(named[2])
+    return _with_home(value)
 
 
 def parse(kind: type[T], values: Mapping[str, Any]) -> T:
     """Check `values` against the fields of `kind`, refusing unknown names, wrong types and values out of range."""
-    from pydantic import ValidationError
-
-    types = {each.name: each.type for each in fields(kind)}
+    declared = {definition.name: definition for definition in fields(kind)}
     given = {}
     for name, value in values.items():
-        if name not in types:
-            raise UsageError(f'unknown option "{name}"{suggestion(name, types)}')
-        if get_origin(types[name]) is Sequence:
+        if name not in declared:
+            raise UsageError(f'unknown option "{name}"{suggestion(name, declared)}')
+        path = declared[name].metadata.get("path", False)
+        if get_origin(declared[name].type) is Sequence:
             several = isinstance(value, list | tuple) or inspect.isgenerator(value) or isinstance(value, map | filter)
-            given[name] = tuple(map(_as_text, value if several else [] if value is None else [value]))
+            items = value if several else [] if value is None else [value]
+            given[name] = tuple(_plain(item, path=path) for item in items)
         else:
-            given[name] = _as_text(value)
+            given[name] = _plain(value, path=path)
     try:
         return cast(T, _validator(cast(type, kind)).validate_python(given))
-    except ValidationError as error:
+    except pydantic.ValidationError as error:
         fault = error.errors()[0]
         flag = flag_name(str(fault["loc"][0]))
         if fault["type"] == "missing":
@@ -96,22 +117,30 @@ def parse(kind: type[T], values: Mapping[str, Any]) -> T:
 
 
 def command(kind: Callable[P, T]) -> Callable[[Callable[[T], R]], Callable[P, R]]:
-    """Turn a function of one options object into the public function that takes the options as parameters."""
+    """Turn a function of one options object into the public function that takes the options as parameters.
+
+    The function's docstring has a summary, which is also the command's help, and then the numpydoc sections Returns
+    and Examples. Parameters is made from the options.
+    """
     options = cast(type[T], kind)
 
     def decorate(run: Callable[[T], R]) -> Callable[P, R]:
         signature = inspect.signature(options).replace(return_annotation=run.__annotations__["return"])
-        positional = [each.name for each in signature.parameters.values() if each.kind is not each.KEYWORD_ONLY]
+        positional = [
+            name for name, parameter in signature.parameters.items() if parameter.kind is not parameter.KEYWORD_ONLY
+        ]
 
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
             if len(args) > len(positional):
                 raise TypeError(f"{run.__name__}() takes at most {len(positional)} positional arguments")
             return run(parse(options, dict(**dict(zip(positional, args, strict=False)), **kwargs)))
 
-        described = "\n".join(f"    {each.name}: {each.metadata['description']}" for each in fields(options))
-        call.__name__, call.__qualname__, call.__module__ = run.__name__, run.__qualname__, run.__module__
-        call.__doc__ = f"{inspect.getdoc(run)}\n\nArgs:\n{described}"
-        call.__dict__.update(__signature__=signature, options=options)
+        description = inspect.getdoc(run) or ""
+        call.__name__ = run.__name__
+        call.__qualname__ = run.__qualname__
+        call.__module__ = run.__module__
+        call.__doc__ = with_parameters(description, fields(options))
+        call.__dict__.update(__signature__=signature, options=options, summary=summary_of(description))
         return call
 
     return decorate

@@ -35,7 +35,10 @@ def p_text(value: float, prefix: str = "") -> str:
 
 
 def write_page(path: Path, template: Path, **context: Any) -> None:
-    """Render the Jinja file `template`, which may extend "base.html" (`title`; blocks `style` and `body`)."""
+    """Render the Jinja file `template`, which may extend "base.html" (`title`; blocks `style` and `body`).
+
+    It replaces whatever is at `path`, so give it the temporary path of an `OutputKind`.
+    """
     environment = Environment(
         loader=FileSystemLoader([template.parent, TEMPLATES]),
         autoescape=True,
