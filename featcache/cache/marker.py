@@ -1,13 +1,16 @@
 """A slide's marker: the zarr.json of its group, which holds its record and is written last."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 from featcache.cache.recipe import digest
 from featcache.cache.slide import SlideRecord
 
 MARKER = "zarr.json"
+_KNOWN = {field.name for field in fields(SlideRecord)} - {"slide_id", "unknown"}
+# Written only where they say something, so that amending an older slide's marker adds nothing to it.
+_OMITTED = {"cutting_version": 1, "pen_share": None, "max_patches": None, "grid_patches": None, "origin": None}
 
 
 def group_json(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -16,8 +19,9 @@ def group_json(attributes: dict[str, Any]) -> dict[str, Any]:
 
 def to_marker(record: SlideRecord, recipe: str) -> dict[str, Any]:
     """Make the marker of a slide in the set whose recipe has the fingerprint `recipe`."""
-    attributes = asdict(record) | {"recipe": recipe}
-    del attributes["slide_id"]  # the group's name
+    known = {name: value for name, value in asdict(record).items() if name in _KNOWN}
+    stated = {name: value for name, value in known.items() if (name, value) not in _OMITTED.items()}
+    attributes = {**record.unknown, **stated, "recipe": recipe}
     return group_json(attributes | {"checksum": digest(attributes)})
 
 
@@ -30,7 +34,8 @@ def from_marker(slide_id: str, stored: bytes, recipe: str) -> SlideRecord:
         elif attributes.pop("recipe") != recipe:
             damage = "it was made with another recipe than its set"
         else:
-            return SlideRecord(slide_id=slide_id, **attributes)
-    except (ValueError, KeyError, TypeError):
+            unknown = {name: attributes.pop(name) for name in attributes.keys() - _KNOWN}
+            return SlideRecord(slide_id=slide_id, unknown=unknown, **attributes)
+    except (ValueError, KeyError, TypeError, AttributeError):
         damage = "its attributes are unreadable"
     return SlideRecord(slide_id=slide_id, fingerprint="", damage=damage)

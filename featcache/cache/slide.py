@@ -13,6 +13,11 @@ if TYPE_CHECKING:
 
     from featcache.cache.pixels import PixelSpool
 
+CUTTING_VERSION = 2  # raise it, and extend CUTTING_CHANGES, with each fix that changes pixels or patches
+CUTTING_CHANGES = {
+    2: "it read some JPEG 2000, YCbCr and empty tiles in wrong colours, and missed pale tissue",
+}  # for each version, what was wrong with the one before
+
 
 @dataclass(frozen=True, kw_only=True)
 class SlideRecord:
@@ -33,6 +38,12 @@ class SlideRecord:
     precision: str | None = None
     unreadable: int = 0  # patches left out because a tile under them was corrupt
     inputs: Mapping[str, Any] = field(default_factory=dict)  # what else decided this slide, such as a stated scale
+    cutting_version: int = 1  # of the code that read the slide and chose its patches
+    pen_share: float | None = None  # of the area that is either tissue or pen; version 1 did not keep it
+    max_patches: int | None = None  # the size of the sample, if the slide holds only a sample of its patches
+    grid_patches: int | None = None  # how many patches the slide has in all, cached or not
+    origin: str | None = None  # short checksums of its file's folder and name, which tell a namesake from it
+    unknown: Mapping[str, Any] = field(default_factory=dict)  # attributes of a later featcache, kept as they are
 
     # The store fills in the rest.
     shapes: Mapping[str, list[int]] = field(default_factory=dict)  # of each array
@@ -43,6 +54,16 @@ class SlideRecord:
     @property
     def patches(self) -> int:
         return self.shapes.get("features", [0])[0]
+
+    @property
+    def partial(self) -> bool:
+        """Whether the slide holds only a sample of its patches."""
+        return self.max_patches is not None
+
+    @property
+    def outdated(self) -> bool:
+        """Whether code that has since been corrected cut the slide. Imported slides were not cut by featcache."""
+        return self.reader is not None and self.cutting_version < CUTTING_VERSION
 
     @property
     def dimension(self) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 from featcache.cache.store import Cache
 from featcache.cluster import KILLED, run_tasks
-from featcache.extraction.plan import Job, Outcome, Plan
+from featcache.extraction.plan import Job, Plan, SlideResult
 from featcache_stats.common.errors import DataError
 
 
@@ -21,17 +21,17 @@ def _own_device(plan: Plan) -> str:
     return str(choose_devices(plan.device)[0])
 
 
-def extract_on_worker(plan: Plan, job: Job) -> Outcome:
+def extract_on_worker(plan: Plan, job: Job) -> SlideResult:
     from featcache.extraction.pipeline import extract_slides
 
     if not Cache(plan.cache).exists():
         raise DataError(f"a worker cannot see the cache {plan.cache}; put it on a shared file system or in S3")
-    (outcome,) = extract_slides(replace(plan, device=_own_device(plan), workers=plan.workers or 1), [job])
-    return outcome
+    (result,) = extract_slides(replace(plan, device=_own_device(plan), workers=plan.workers or 1), [job])
+    return result
 
 
-def extract_on_cluster(scheduler: Any, plan: Plan, jobs: Sequence[Job]) -> Generator[Outcome]:
+def extract_on_cluster(scheduler: Any, plan: Plan, jobs: Sequence[Job]) -> Generator[SlideResult]:
     plan = replace(plan, cache=Cache(plan.cache).folder.location)  # a worker has another working directory
     with closing(run_tasks(scheduler, partial(extract_on_worker, plan), jobs)) as ends:
-        for job, outcome in ends:
-            yield outcome or Outcome(job.source.slide_id, failure=KILLED)
+        for job, result in ends:
+            yield result or SlideResult(job.source.slide_id, failure=KILLED)

@@ -15,13 +15,13 @@ from featcache.cache.pixels import encode_image
 from featcache.cache.sheet import Card, cached_card, card, write_sheet
 from featcache.commands.extract import Estimate, ExtractOptions
 from featcache.encoders.spec import EncoderSpec
-from featcache.extraction.embedding import Model
+from featcache.extraction.embedding import EncoderPool
 from featcache.extraction.pipeline import MAX_DECODERS, Surveyor, blocks, overlapped, with_any_reader
-from featcache.extraction.plan import Job, Outcome, Plan
+from featcache.extraction.plan import Job, Plan, SlideResult
 from featcache.extraction.triage import Triage
 from featcache.extraction.workers.decoders import Decoders
 from featcache.patches.cutting import Cut
-from featcache.patches.grid import Survey
+from featcache.patches.grid import PatchGrid
 from featcache.progress import progress_bar
 from featcache.slides.reader import Pixels
 
@@ -31,28 +31,28 @@ _ROW_BYTES = 2 * 4 + 5 * 4  # a patch's coordinates and quality measures
 log = logging.getLogger(__name__)
 
 
-def rehearse(work: Sequence[tuple[Plan, Triage]], options: ExtractOptions) -> tuple[list[Outcome], Estimate]:
-    outcomes: list[Outcome] = []
+def rehearse(work: Sequence[tuple[Plan, Triage]], options: ExtractOptions) -> tuple[list[SlideResult], Estimate]:
+    results: list[SlideResult] = []
     cards = {record.slide_id: cached_card(each, record, record.slide_id) for each, record, _ in work[0][1].hits}
     size, seconds = 0, 0.0
     for plan, pending in work:
         if pending.jobs:
             rehearsal = _Rehearsal(plan)
-            outcomes += rehearsal.run(pending.jobs)
+            results += rehearsal.run(pending.jobs)
             cards |= rehearsal.cards
             size += sum(rehearsal.sizes)
             seconds += sum(rehearsal.seconds)
     failures = {each: cause for _, pending in work for each, cause in pending.failures.items()}
-    failures |= {outcome.slide_id: outcome.failure for outcome in outcomes if outcome.failure}
+    failures |= {result.slide_id: result.failure for result in results if result.failure}
     for slide_id, cause in failures.items():
         log.warning("%s would fail: %s", slide_id, cause)
     write_sheet(Path(options.page), "Dry run", [cards[each] for each in sorted(cards)], failures)
-    return outcomes, Estimate(size, seconds, Path(options.page))
+    return results, Estimate(size, seconds, Path(options.page))
 
 
 class _Rehearsal:
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._model = plan, Model(plan)
+        self._plan, self._model = plan, EncoderPool(plan)
         self._decoders = Decoders(min(self._model.workers, MAX_DECODERS))
         self._surveyor = Surveyor(plan, self._decoders)
         self._model_seconds = {target.name: self._time_model(target.spec) for target in plan.targets}
@@ -70,23 +70,23 @@ class _Rehearsal:
                 future.result()
         return (time.perf_counter() - started) / (len(noise) * self._model.lanes)
 
-    def run(self, jobs: Sequence[Job]) -> list[Outcome]:
-        outcomes = []
+    def run(self, jobs: Sequence[Job]) -> list[SlideResult]:
+        results = []
         self._model.close()
         with (
             ThreadPoolExecutor(self._decoders.count) as threads,
             closing(self._decoders),
             progress_bar("Finding tissue", total=len(jobs), unit="slide") as bar,
         ):
-            for outcome in overlapped(threads, self._survey, jobs, self._decoders.count):
-                outcomes.append(outcome)
+            for result in overlapped(threads, self._survey, jobs, self._decoders.count):
+                results.append(result)
                 bar.update()
-        return outcomes
+        return results
 
-    def _survey(self, job: Job) -> Outcome:
+    def _survey(self, job: Job) -> SlideResult:
         return with_any_reader(self._plan, partial(self._survey_with, job))
 
-    def _survey_with(self, job: Job, reader: str) -> Outcome:
+    def _survey_with(self, job: Job, reader: str) -> SlideResult:
         plan, slide_id = self._plan, job.source.slide_id
         survey, *surveying = self._surveyor.survey(job, reader)
         rows = max(blocks(survey, reader, 1), key=len)
@@ -101,9 +101,9 @@ class _Rehearsal:
         self.sizes.append(self._size(job, survey, batch.pixels))
         means = {name: float(values.mean()) for name, values in (survey.quality | batch.quality).items() if len(values)}
         self.cards[slide_id] = card(slide_id, survey.thumbnail, survey.coords, survey.footprint, survey.width, means)
-        return Outcome(slide_id, patches=count)
+        return SlideResult(slide_id, patches=count)
 
-    def _size(self, job: Job, survey: Survey, patches: Pixels) -> int:
+    def _size(self, job: Job, survey: PatchGrid, patches: Pixels) -> int:
         count = len(survey.coords)
         widths = [self._model.encoders[target.spec].width for target in self._plan.targets if target.name in job.sets]
         sample = patches[: 4 if job.keep_pixels else 0]

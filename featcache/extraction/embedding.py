@@ -19,7 +19,7 @@ from featcache.cache.slide import SlideData, SlideRecord
 from featcache.encoders.base import Patches, on_host
 from featcache.encoders.load import Encoder, load_encoder
 from featcache.encoders.spec import USUAL_PATCH_SIZE, EncoderSpec, check_device
-from featcache.extraction.plan import Job, Outcome, Plan
+from featcache.extraction.plan import Job, Plan, SlideResult
 from featcache_stats.common.cpus import usable_cpus
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def _finisher(plan: Plan, encoders: Mapping[EncoderSpec, Encoder]) -> "Finisher 
     return Finisher(plan.sampling, choose_devices(plan.device)[0])
 
 
-class Model:
+class EncoderPool:
     """A plan's encoders behind a short queue, which holds decoding back when the model is the slower."""
 
     def __init__(self, plan: Plan) -> None:
@@ -83,10 +83,12 @@ class Model:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
 
-class Bag:
+class SlideBuffer:
     """One slide's features as they arrive. Rows that never arrive are left out."""
 
-    def __init__(self, model: Model, job: Job, coords: NDArray[np.int32], quality: Mapping[str, NDArray[Any]]) -> None:
+    def __init__(
+        self, model: EncoderPool, job: Job, coords: NDArray[np.int32], quality: Mapping[str, NDArray[Any]]
+    ) -> None:
         self._model, self._job, self._coords = model, job, coords
         self._targets = [target for target in model.plan.targets if target.name in job.sets]
         count = len(coords)
@@ -139,7 +141,7 @@ class Bag:
             future.result()
         return int(self._arrived.sum())
 
-    def commit(self, record: SlideRecord, thumbnail: NDArray[np.uint8], mask: NDArray[np.bool_]) -> Outcome:
+    def commit(self, record: SlideRecord, thumbnail: NDArray[np.uint8], mask: NDArray[np.bool_]) -> SlideResult:
         """Write the slide to each of its sets."""
         self.wait()
         started, kept = time.perf_counter(), np.flatnonzero(self._arrived)
@@ -162,7 +164,7 @@ class Bag:
             made = replace(record, device=encoder.device, precision=encoder.precision)
             self._model.plan.feature_set(target).commit(made, data)
         self.spent("storage", (time.perf_counter() - started) / self._model.workers)
-        return Outcome(record.slide_id, patches=len(kept), unreadable=record.unreadable, busy=dict(self.busy))
+        return SlideResult(record.slide_id, patches=len(kept), unreadable=record.unreadable, busy=dict(self.busy))
 
 
 class _BestPixels:

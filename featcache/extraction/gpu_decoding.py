@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featcache.extraction.embedding import Model
+from featcache.extraction.embedding import EncoderPool
 from featcache.extraction.plan import Job
 from featcache.extraction.workers.decoders import Decoders
 from featcache.patches.cutting import Cut
@@ -25,7 +25,7 @@ class Gpu(NamedTuple):
     decoders: Decoders
 
 
-def decoding_devices(model: Model) -> list[str]:
+def decoding_devices(model: EncoderPool) -> list[str]:
     if find_spec("cucim") is None or all(encoder.device != "cuda" for encoder in model.encoders.values()):
         return []
     from featcache.encoders.devices import choose_devices
@@ -39,7 +39,7 @@ class GpuDecoding:
     `auto` never does: checking a tile, which cuCIM leaves to a CPU, is most of the work of decoding it.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: EncoderPool) -> None:
         devices = decoding_devices(model) if model.plan.reader == "cucim" else []
         self._gpus = [Gpu(f"cucim on {device}", Decoders(_DECODERS_A_GPU, reusable=False)) for device in devices]
         self._turns = itertools.cycle(self._gpus)

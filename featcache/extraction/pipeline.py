@@ -13,13 +13,13 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from featcache.cache.slide import SlideRecord
-from featcache.extraction.embedding import Bag, Model
+from featcache.cache.slide import CUTTING_VERSION, SlideRecord
+from featcache.extraction.embedding import EncoderPool, SlideBuffer
 from featcache.extraction.gpu_decoding import GpuDecoding
-from featcache.extraction.plan import Job, Outcome, Plan
+from featcache.extraction.plan import Job, Plan, SlideResult
 from featcache.extraction.workers.decoders import Decoders
 from featcache.patches.cutting import Batch, Cut
-from featcache.patches.grid import Survey
+from featcache.patches.grid import PatchGrid
 from featcache.slides.errors import ReaderError, UnsupportedError
 from featcache.slides.fingerprint import stored_bytes
 from featcache.slides.readers import AUTOMATIC
@@ -39,10 +39,10 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-def extract_slides(plan: Plan, jobs: Sequence[Job], advance: Advance = lambda *_: None) -> Generator[Outcome]:
-    """Extract and commit the slides, and yield each one's outcome as it ends."""
+def extract_slides(plan: Plan, jobs: Sequence[Job], advance: Advance = lambda *_: None) -> Generator[SlideResult]:
+    """Extract and commit the slides, and yield each one's result as it ends."""
     with ExitStack() as stack:
-        model = Model(plan)
+        model = EncoderPool(plan)
         count = min(model.workers, MAX_DECODERS)
         # Closed in reverse: once the model and the decoders stop, the slides' threads end at once.
         threads = stack.enter_context(ThreadPoolExecutor(2 * count + 1, "slide"))
@@ -59,13 +59,13 @@ def _slides_at_once(workers: int) -> int:
 
 
 def overlapped(
-    threads: ThreadPoolExecutor, work: Callable[[Job], Outcome], jobs: Sequence[Job], workers: int
-) -> Iterator[Outcome]:
-    """Work on a few slides at once, and on more while they are small. A bad slide is an outcome."""
+    threads: ThreadPoolExecutor, work: Callable[[Job], SlideResult], jobs: Sequence[Job], workers: int
+) -> Iterator[SlideResult]:
+    """Work on a few slides at once, and on more while they are small. A bad slide is a result."""
     few = _slides_at_once(min(workers, MAX_DECODERS))
-    running: dict[Future[Outcome], int] = {}
+    running: dict[Future[SlideResult], int] = {}
 
-    def finished() -> Iterator[Outcome]:
+    def finished() -> Iterator[SlideResult]:
         for future in wait(running, return_when=FIRST_COMPLETED).done:
             del running[future]
             yield future.result()
@@ -74,18 +74,20 @@ def overlapped(
         size = stored_bytes(job.fingerprint)
         while len(running) >= (max(2 * workers, few) if sum(running.values()) + size < _SMALL_BYTES else few):
             yield from finished()
-        running[threads.submit(_outcome, work, job)] = size
+        running[threads.submit(_attempt, work, job)] = size
     while running:
         yield from finished()
 
 
-def _outcome(work: Callable[[Job], Outcome], job: Job) -> Outcome:
+def _attempt(work: Callable[[Job], SlideResult], job: Job) -> SlideResult:
     try:
         return work(job)
     except (SlideError, DamagedSlideError) as error:
         # The cause goes into the cache, and a folder's name can identify a patient.
         folder = job.source.path.parent
-        return Outcome(job.source.slide_id, str(error).replace(f"{folder}{os.sep}", "") if folder.name else str(error))
+        return SlideResult(
+            job.source.slide_id, str(error).replace(f"{folder}{os.sep}", "") if folder.name else str(error)
+        )
 
 
 def with_any_reader(plan: Plan, attempt: Callable[[str], T]) -> T:
@@ -103,7 +105,7 @@ def with_any_reader(plan: Plan, attempt: Callable[[str], T]) -> T:
     raise SlideError(failure or "it is not a slide or an image in any known format, or it is cut short")
 
 
-def blocks(survey: Survey, reader: str, wanted: int) -> list[NDArray[np.intp]]:
+def blocks(survey: PatchGrid, reader: str, wanted: int) -> list[NDArray[np.intp]]:
     """Share out the rows of the grid into about `wanted` blocks, each in order from the top down."""
     total = len(survey.coords)
     if reader == "image":  # every decoder would hold the whole picture
@@ -123,7 +125,7 @@ class Surveyor:
     def __init__(self, plan: Plan, decoders: Decoders) -> None:
         self._plan, self._decoders, self._turns = plan, decoders, threading.Semaphore(_SURVEYS_AT_ONCE)
 
-    def survey(self, job: Job, reader: str) -> tuple[Survey, float, float]:
+    def survey(self, job: Job, reader: str) -> tuple[PatchGrid, float, float]:
         """Return the survey, and its seconds on storage and on decoding."""
         with self._turns if stored_bytes(job.fingerprint) > _TINY_BYTES else nullcontext():
             return self._decoders.call("survey", job, reader, self._plan.sampling, self._plan.slide_mpp)
@@ -131,7 +133,7 @@ class Surveyor:
 
 class _Pipeline:
     def __init__(
-        self, model: Model, decoders: Decoders, gpus: GpuDecoding, advance: Advance, jobs: Sequence[Job]
+        self, model: EncoderPool, decoders: Decoders, gpus: GpuDecoding, advance: Advance, jobs: Sequence[Job]
     ) -> None:
         self._plan, self._model, self._decoders, self._gpus, self._advance = model.plan, model, decoders, gpus, advance
         self._surveyor = Surveyor(model.plan, decoders)
@@ -139,14 +141,14 @@ class _Pipeline:
         usual = _slides_at_once(decoders.count) // 2
         self._sharing = {job.source.slide_id: min(usual, left) for left, job in enumerate(reversed(jobs), 1)}
 
-    def extract(self, job: Job) -> Outcome:
+    def extract(self, job: Job) -> SlideResult:
         return with_any_reader(self._plan, partial(self._extract_with, job))
 
-    def _extract_with(self, job: Job, reader: str) -> Outcome:
+    def _extract_with(self, job: Job, reader: str) -> SlideResult:
         plan = self._plan
         survey, *seconds = self._surveyor.survey(job, reader)
-        bag = Bag(self._model, job, survey.coords, survey.quality)
-        _count_decoding(bag, seconds, self._decoders)
+        buffer = SlideBuffer(self._model, job, survey.coords, survey.quality)
+        _count_decoding(buffer, seconds, self._decoders)
         decoders, finisher = self._decoders, self._model.finisher
         cut = Cut(survey.footprint, plan.sampling, plan.icc, self._model.batch_size, finished=finisher is None)
         parts = blocks(survey, reader, math.ceil(decoders.count / self._sharing[job.source.slide_id]))
@@ -155,10 +157,10 @@ class _Pipeline:
 
         def take(timed: tuple[Batch, float, float]) -> None:
             batch, *seconds = timed
-            _count_decoding(bag, seconds, decoders)
+            _count_decoding(buffer, seconds, decoders)
             if len(batch.rows):
                 pixels, quality = finisher.finish(batch.pixels) if finisher else (batch.pixels, batch.quality)
-                bag.add(batch.rows, lambda: pixels, quality)
+                buffer.add(batch.rows, lambda: pixels, quality)
             self._advance(job.source.slide_id, len(batch.rows) / len(survey.coords))
 
         with ExitStack() as stack:
@@ -168,7 +170,7 @@ class _Pipeline:
                 stack.callback(task.cancel)
             for task in tasks:
                 task.result()
-        unreadable = len(survey.coords) - bag.wait()
+        unreadable = len(survey.coords) - buffer.wait()
         if unreadable > MAX_UNREADABLE * len(survey.coords):
             raise ReaderError(
                 f"{unreadable:,} of its {len(survey.coords):,} patches lie on corrupt tiles; copy or scan it again"
@@ -179,15 +181,15 @@ class _Pipeline:
                 job.source.slide_id,
                 100 * survey.pen_share,
             )
-        return bag.commit(_record(job, survey, reader, unreadable), survey.thumbnail, survey.mask)
+        return buffer.commit(_record(job, survey, reader, unreadable), survey.thumbnail, survey.mask)
 
 
-def _count_decoding(bag: Bag, seconds: Sequence[float], decoders: Decoders) -> None:
+def _count_decoding(buffer: SlideBuffer, seconds: Sequence[float], decoders: Decoders) -> None:
     for stage, spent in zip(("storage", "decoding"), seconds, strict=True):
-        bag.spent(stage, spent / decoders.count)
+        buffer.spent(stage, spent / decoders.count)
 
 
-def _record(job: Job, survey: Survey, reader: str, unreadable: int) -> SlideRecord:
+def _record(job: Job, survey: PatchGrid, reader: str, unreadable: int) -> SlideRecord:
     return SlideRecord(
         slide_id=job.source.slide_id,
         fingerprint=job.fingerprint,
@@ -200,5 +202,8 @@ def _record(job: Job, survey: Survey, reader: str, unreadable: int) -> SlideReco
         bounds_y=survey.bounds[1],
         reader=reader,
         unreadable=unreadable,
+        cutting_version=CUTTING_VERSION,
+        pen_share=float(survey.pen_share),
+        grid_patches=len(survey.coords),
         inputs=job.inputs | {"own_mpp": survey.own_mpp},
     )

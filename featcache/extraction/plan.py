@@ -58,7 +58,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SlideResult:
     slide_id: str
     failure: str | None = None
     patches: int = 0

@@ -10,9 +10,9 @@ from dataclasses import replace
 from featcache.cache.store import Cache
 from featcache.cache.upkeep import clear_leftovers
 from featcache.commands.extract import Extraction, ExtractOptions
-from featcache.extraction.plan import Job, Outcome, Plan
+from featcache.extraction.plan import Job, Plan, SlideResult
 from featcache.extraction.planning import make_plans
-from featcache.extraction.triage import Triage, find_duplicates, read_cohort, triage
+from featcache.extraction.triage import Triage, find_duplicates, list_slides, triage
 from featcache.progress import progress_bar
 from featcache.slides.fingerprint import stored_bytes
 from featcache_stats.common.errors import counted, examples
@@ -25,22 +25,22 @@ log = logging.getLogger(__name__)
 
 def run_extraction(options: ExtractOptions) -> Extraction:
     started = time.perf_counter()
-    cohort = read_cohort(options)
-    work = [(plan, triage(cohort, plan, options)) for plan in make_plans(options)]
-    duplicates = find_duplicates(work[0][1].fingerprints, (job.source.slide_id for job in cohort.jobs))
+    slides = list_slides(options)
+    work = [(plan, triage(slides, plan, options)) for plan in make_plans(options)]
+    duplicates = find_duplicates(work[0][1].fingerprints, (job.source.slide_id for job in slides.jobs))
     for ids in duplicates[:_MOST_NOTICES]:
         log.warning("Duplicate slides: %s are the same file; keep one, or give them to one patient", examples(ids))
     estimate = None
     if options.dry_run:
         from featcache.extraction.dry_run import rehearse
 
-        outcomes, estimate = rehearse(work, options)
+        results, estimate = rehearse(work, options)
     else:
-        outcomes = [outcome for plan, pending in work for outcome in _carry_out(plan, pending, options)]
+        results = [result for plan, pending in work for result in _carry_out(plan, pending, options)]
     failures = {each: cause for _, pending in work for each, cause in pending.failures.items()}
-    failures |= {outcome.slide_id: outcome.failure for outcome in outcomes if outcome.failure}
-    extracted = {outcome.slide_id for outcome in outcomes} - failures.keys()
-    result = Extraction(
+    failures |= {result.slide_id: result.failure for result in results if result.failure}
+    extracted = {result.slide_id for result in results} - failures.keys()
+    extraction = Extraction(
         sets=tuple(target.name for plan, _ in work for target in plan.targets),
         extracted=tuple(sorted(extracted)),
         cached=len({record.slide_id for _, each in work for _, record, _ in each.hits} - extracted - failures.keys()),
@@ -50,23 +50,23 @@ def run_extraction(options: ExtractOptions) -> Extraction:
         seconds=time.perf_counter() - started,
         estimate=estimate,
     )
-    return _with_totals(result, outcomes)
+    return _with_totals(extraction, results)
 
 
-def _with_totals(result: Extraction, outcomes: Sequence[Outcome]) -> Extraction:
+def _with_totals(extraction: Extraction, results: Sequence[SlideResult]) -> Extraction:
     busy: Counter[str] = Counter()
-    for outcome in outcomes:
-        busy.update(outcome.busy)
+    for result in results:
+        busy.update(result.busy)
     return replace(
-        result,
-        patches=sum(outcome.patches for outcome in outcomes),
-        unreadable={outcome.slide_id: outcome.unreadable for outcome in outcomes if outcome.unreadable},
+        extraction,
+        patches=sum(result.patches for result in results),
+        unreadable={result.slide_id: result.unreadable for result in results if result.unreadable},
         busy=dict(busy),
         waited_on=busy.most_common(1)[0][0] if busy else None,
     )
 
 
-def _carry_out(plan: Plan, pending: Triage, options: ExtractOptions) -> list[Outcome]:
+def _carry_out(plan: Plan, pending: Triage, options: ExtractOptions) -> list[SlideResult]:
     if pending.jobs and options.scheduler is None:
         from featcache.extraction.embedding import load_encoders
 
@@ -78,17 +78,17 @@ def _carry_out(plan: Plan, pending: Triage, options: ExtractOptions) -> list[Out
         for slide_id, cause in pending.failures.items():
             features.record_failure(slide_id, cause)
     jobs = {job.source.slide_id: job for job in pending.jobs}
-    outcomes = []
+    results = []
     for slide_id, cause in pending.failures.items():
         log.warning("%s failed: %s", slide_id, cause)
     with closing(_with_progress(plan, pending.jobs, options)) as ends:
-        for outcome in ends if jobs else ():
-            outcomes.append(outcome)
-            if outcome.failure:
-                log.warning("%s failed: %s", outcome.slide_id, outcome.failure)
-                for name in jobs[outcome.slide_id].sets:
-                    sets[name].record_failure(outcome.slide_id, outcome.failure)
-    return outcomes
+        for result in ends if jobs else ():
+            results.append(result)
+            if result.failure:
+                log.warning("%s failed: %s", result.slide_id, result.failure)
+                for name in jobs[result.slide_id].sets:
+                    sets[name].record_failure(result.slide_id, result.failure)
+    return results
 
 
 def _settle_hits(pending: Triage) -> None:
@@ -102,7 +102,7 @@ def _settle_hits(pending: Triage) -> None:
             features.clear_failure(record.slide_id)
 
 
-def _with_progress(plan: Plan, jobs: Sequence[Job], options: ExtractOptions) -> Generator[Outcome]:
+def _with_progress(plan: Plan, jobs: Sequence[Job], options: ExtractOptions) -> Generator[SlideResult]:
     """Run the jobs under a bar that counts bytes of slides, since those foretell time better than their number."""
     sizes = {job.source.slide_id: stored_bytes(job.fingerprint) for job in jobs}
     left, total = dict(sizes), sum(sizes.values())
@@ -119,8 +119,8 @@ def _with_progress(plan: Plan, jobs: Sequence[Job], options: ExtractOptions) -> 
         closing(_start(plan, jobs, options, advance)) as ends,
     ):
         bar.unit_scale = True
-        for done, outcome in enumerate(ends, 1):
-            advance(outcome.slide_id, 1)
+        for done, result in enumerate(ends, 1):
+            advance(result.slide_id, 1)
             count = f"{done:,} of {counted(len(jobs), 'slide')}"
             bar.set_postfix_str(count, refresh=False)
             if bar.disable and (now := time.monotonic()) - logged > _LOG_SECONDS:
@@ -128,12 +128,12 @@ def _with_progress(plan: Plan, jobs: Sequence[Job], options: ExtractOptions) -> 
                 log.info(
                     "%s; about %s to go", count, bar.format_interval((now - started) * to_do / max(total - to_do, 1))
                 )
-            yield outcome
+            yield result
 
 
 def _start(
     plan: Plan, jobs: Sequence[Job], options: ExtractOptions, advance: Callable[[str, float], None]
-) -> Generator[Outcome]:
+) -> Generator[SlideResult]:
     if options.scheduler is not None:
         from featcache.extraction.cluster import extract_on_cluster
 

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Cohort:
+class SlideList:
     """The slides that the user named, whatever the cache holds."""
 
     jobs: list[Job]
@@ -38,30 +38,30 @@ class Cohort:
 
 @dataclass
 class Triage:
-    """How a cohort stands against one plan's sets."""
+    """How a slides stands against one plan's sets."""
 
     jobs: list[Job] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)
     hits: list[tuple[FeatureSet, SlideRecord, Source]] = field(default_factory=list)
-    fingerprints: dict[str, str] = field(default_factory=dict)  # of the cohort and of all that the sets hold
+    fingerprints: dict[str, str] = field(default_factory=dict)  # of the slides and of all that the sets hold
 
 
-def read_cohort(options: ExtractOptions) -> Cohort:
+def list_slides(options: ExtractOptions) -> SlideList:
     if options.from_pixels:
-        return _cohort_of_pixels(options)
+        return _slides_with_pixels(options)
     everything = find_slides(options.slides)
     regions = _region_files(Path(options.regions), everything) if options.regions else None
     sources = _shard(everything, options.shard)
-    cohort = Cohort([])
+    slides = SlideList([])
     with ThreadPoolExecutor(_THREADS) as pool:
         for source, found in zip(sources, pool.map(partial(_inspect, regions), sources), strict=True):
             if isinstance(found, Job):
-                cohort.jobs.append(found)
+                slides.jobs.append(found)
             elif found is None:
-                cohort.absent.append(source)
+                slides.absent.append(source)
             else:
-                cohort.failures[source.slide_id] = found
-    return cohort
+                slides.failures[source.slide_id] = found
+    return slides
 
 
 def _shard(sources: Sequence[Source], shard: str | None) -> Sequence[Source]:
@@ -105,34 +105,34 @@ def _inspect(regions: Mapping[str, list[Path]] | None, source: Source) -> Job | 
         return f"it cannot be read ({error.strerror})"
 
 
-def _cohort_of_pixels(options: ExtractOptions) -> Cohort:
+def _slides_with_pixels(options: ExtractOptions) -> SlideList:
     records = Cache(options.cache).open_set(options.from_pixels).records()
     if not any(record.kept_pixels for record in records.values()):
         raise DataError(f'set "{options.from_pixels}" keeps no pixels; extract it with --keep-pixels')
     sources = [Source(each, Path(), patient_id=records[each].patient_id, listed=True) for each in records]
-    cohort = Cohort([])
+    slides = SlideList([])
     for source in _shard(sources, options.shard):
         record = records[source.slide_id]
         if record.damage or not record.kept_pixels:
             cause = "is damaged" if record.damage else "has no pixels"
-            cohort.failures[source.slide_id] = f'it {cause} in "{options.from_pixels}"; extract it with --keep-pixels'
+            slides.failures[source.slide_id] = f'it {cause} in "{options.from_pixels}"; extract it with --keep-pixels'
         else:
             inputs = {**record.inputs, "kept_pixels": record.kept_pixels}
-            cohort.jobs.append(
+            slides.jobs.append(
                 Job(source=replace(source, mpp=record.mpp), fingerprint=record.fingerprint, inputs=inputs)
             )
-    return cohort
+    return slides
 
 
-def triage(cohort: Cohort, plan: Plan, options: ExtractOptions) -> Triage:
+def triage(slides: SlideList, plan: Plan, options: ExtractOptions) -> Triage:
     keep_pixels = sys.maxsize if options.keep_pixels == "all" else int(options.keep_pixels or 0)
     sets = [plan.feature_set(target) for target in plan.targets]
     held = [(features, features.records()) for features in sets]
-    result = Triage(failures=dict(cohort.failures))
+    result = Triage(failures=dict(slides.failures))
     for _, records in held:
         result.fingerprints |= {each: record.fingerprint for each, record in records.items() if not record.damage}
-    gone = [Job(source=source, fingerprint="") for source in cohort.absent]
-    for job in [*cohort.jobs, *gone]:
+    gone = [Job(source=source, fingerprint="") for source in slides.absent]
+    for job in [*slides.jobs, *gone]:
         job = replace(job, views=options.views, keep_pixels=keep_pixels)
         slide_id = job.source.slide_id
         for features, records in held:
@@ -146,7 +146,7 @@ def triage(cohort: Cohort, plan: Plan, options: ExtractOptions) -> Triage:
             result.jobs += [job] if job.sets else []
         elif job.sets:
             result.failures[slide_id] = f"there is no file {job.source.path.name}; correct its path in the manifest"
-    if kept := [source.slide_id for source in cohort.absent if source.slide_id not in result.failures]:
+    if kept := [source.slide_id for source in slides.absent if source.slide_id not in result.failures]:
         log.info("Cached, though the files are gone: %s (%s)", counted(len(kept), "slide"), examples(kept))
     return result
 

@@ -7,7 +7,7 @@ from typing import Any
 from featcache.cache.store import Cache
 from featcache.commands.extract import ExtractOptions, extract
 from featcache.extraction.planning import make_plans
-from featcache.extraction.triage import read_cohort, triage
+from featcache.extraction.triage import list_slides, triage
 from featcache.slides.errors import NoSlidesError
 from featcache.slides.sources import find_slides
 from featcache.study.steps import Step, call
@@ -50,7 +50,7 @@ class Extract(Step):
         plans, options = make_plans(self.options), self._at_hand()
         if options is None:
             return []
-        cohort = read_cohort(options)
+        cohort = list_slides(options)
         pending = [triage(cohort, plan, options) for plan in plans]
         hits = [(record, source) for each in pending for _, record, source in each.hits if source.listed]
         found = {
