@@ -17,7 +17,7 @@ from PIL import Image
 from benchmarks.planted import planted_bags
 from featcache.encoders.load import load_encoder
 from featcache.encoders.resolve import resolve
-from featcache.mil.fitting import cross_validate
+from featcache.mil.training.cross_validation import cross_validate
 from featcache_stats.api import OutcomeOptions, TableOptions
 from featcache_stats.clinical.patients import read_patients
 from featcache_stats.coding import read_outcomes

@@ -14,8 +14,8 @@ from typing import Any
 import pandas as pd
 
 from featcache.commands.extract import extract
-from featcache.mil.api import fit_mil
-from featcache.mil.folder import RunFolder
+from featcache.commands.fit_mil import fit_mil
+from featcache.mil.runs.folder import RunFolder
 from featcache.synthetic.slides import write_slide
 from featcache.synthetic.smears import draw_smear
 from featcache_stats.common.run_files import METRICS

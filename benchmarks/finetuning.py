@@ -17,15 +17,15 @@ from torch import nn
 
 from benchmarks.parts import Row, run_parts
 from featcache.commands.extract import extract
+from featcache.commands.fit_mil import FitOptions, fit_mil
 from featcache.encoders.devices import choose_devices
-from featcache.mil.api import FitOptions, fit_mil
 from featcache.mil.finetune.bags import mixed_precision
 from featcache.mil.finetune.tuner import Tuner
-from featcache.mil.fitting import Task
 from featcache.mil.heads.registry import HEADS
-from featcache.mil.losses import Classes
-from featcache.mil.plan import plan_fit
-from featcache.mil.training import train
+from featcache.mil.runs.plan import plan_fit
+from featcache.mil.training.cross_validation import Task
+from featcache.mil.training.loop import train
+from featcache.mil.training.objectives import Classes
 from featcache.synthetic.slides import write_slide
 from featcache.synthetic.tissue import draw_tissue
 from featcache_stats.common.options import parse

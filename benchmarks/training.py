@@ -20,8 +20,8 @@ from benchmarks.one_bag_a_step import EPOCHS, train_split
 from benchmarks.parts import Row, run_parts
 from benchmarks.planted import planted_cache
 from featcache.cache.store import Cache
-from featcache.mil.api import FitOptions
-from featcache.mil.plan import plan_fit
+from featcache.commands.fit_mil import FitOptions
+from featcache.mil.runs.plan import plan_fit
 from featcache_stats.common.errors import counted
 
 PATIENTS, SPLITS, BASELINE_SPLITS = 296, 32, 2

@@ -1,6 +1,7 @@
 """Printing what fit-mil and predict left out."""
 
-from featcache.mil.api import Prediction, RunSummary
+from featcache.commands.fit_mil import RunSummary
+from featcache.commands.predict import Prediction
 from featcache_stats.common.errors import counted, examples
 
 

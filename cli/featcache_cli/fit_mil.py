@@ -1,6 +1,6 @@
 import click
 
-from featcache.mil.api import FitResult, RunSummary, fit_mil
+from featcache.commands.fit_mil import FitResult, RunSummary, fit_mil
 from featcache_cli.build import subcommand
 from featcache_cli.exclusions import exclusion_lines
 from featcache_stats.common.errors import counted

@@ -1,6 +1,6 @@
 import click
 
-from featcache.mil.api import Heatmaps, heatmap
+from featcache.commands.heatmap import Heatmaps, heatmap
 from featcache_cli.build import subcommand
 
 

@@ -1,6 +1,6 @@
 import click
 
-from featcache.mil.api import Prediction, predict
+from featcache.commands.predict import Prediction, predict
 from featcache_cli.build import subcommand
 from featcache_cli.exclusions import exclusion_lines
 from featcache_stats.common.errors import counted

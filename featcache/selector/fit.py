@@ -14,7 +14,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from featcache.cache.slide import SlideRecord
 from featcache.cache.store import Cache, FeatureSet
 from featcache.commands.fit_selector import MarkedSlide, SelectorOptions, SelectorResult
-from featcache.mil.cohort import owner
+from featcache.mil.data.cohort import owner
 from featcache.selector.cvat import MarkedImage
 from featcache.selector.marks import EXCLUDED, INCLUDED, UNMARKED, label_patches, meanings, read_marks, slide_of
 from featcache.selector.model import FILE, Selector

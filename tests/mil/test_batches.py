@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from featcache.mil import batches
-from featcache.mil.bags import CPU, FileBags, MemoryBags, SomeBags, averaged
+from featcache.mil.data import batches
+from featcache.mil.data.bags import CPU, BagSubset, FileBags, MemoryBags, averaged
 
 SIZES = [1, 7, 10, 13, 40]
 
@@ -71,4 +71,4 @@ def test_views_are_used_only_when_augmenting():
 
 
 def test_some_bags_averaged():
-    assert [each.tolist() for each in averaged(SomeBags(numbered(), [3, 1])).whole()] == [[[3, 6]], [[1, 3]]]
+    assert [each.tolist() for each in averaged(BagSubset(numbered(), [3, 1])).whole()] == [[[3, 6]], [[1, 3]]]

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from featcache.cache.store import Cache
-from featcache.mil.api import fit_mil
-from featcache.mil.cohort import gather, slide_kind
-from featcache.mil.options import SelectionOptions, SlideOptions
+from featcache.commands.fit_mil import fit_mil
+from featcache.commands.mil_options import SelectionOptions, SlideOptions
+from featcache.mil.data.cohort import gather, slide_kind
 from featcache_stats.api import TableOptions
 from featcache_stats.clinical.patients import read_patients
 from featcache_stats.common.errors import DamagedSlideError, DataError

@@ -11,8 +11,9 @@ from lifelines.utils import concordance_index
 from sklearn import metrics
 
 from featcache.cache.store import FeatureSet
-from featcache.mil import fit as driver
-from featcache.mil.api import fit_mil, predict
+from featcache.commands.fit_mil import fit_mil
+from featcache.commands.predict import predict
+from featcache.mil.runs import fit as driver
 from featcache_stats.common.errors import DataError, UsageError
 from tests.mil.helpers import OUTCOMES, QUICK, add_slide, planted, write_cache
 
@@ -78,10 +79,10 @@ def test_several_labels_read_the_cache_once_and_equal_separate_calls(cohort, tmp
 
 def test_a_seed_reproduces_a_run_whatever_the_cores_the_memory_and_the_order_of_rows(cohort, tmp_path, monkeypatch):
     options = {**BINARY, "head": "abmil", "patches": 4, "dropout": 0.1}
-    monkeypatch.setattr("featcache.mil.batches.CPU_BATCH_VALUES", 1)
+    monkeypatch.setattr("featcache.mil.data.batches.CPU_BATCH_VALUES", 1)
     fit_mil(**cohort, **options, out=tmp_path / "first")
     fit_mil(**cohort, **options, out=tmp_path / "other", seed=1)
-    monkeypatch.setattr("featcache.mil.streams.usable_cpus", lambda: 3)
+    monkeypatch.setattr("featcache.mil.training.streams.usable_cpus", lambda: 3)
     fit_mil(cohort["cache"], table=pd.read_csv(cohort["table"])[::-1], **options, out=tmp_path / "again", memory=1e-9)
     first, other, again = (contents(tmp_path / name) for name in ("first", "other", "again"))
     assert first == again
@@ -248,5 +249,5 @@ def test_survival_refuses_one_bag_a_step(cohort, tmp_path):
 
 
 def test_planning_a_fit_imports_no_torch():
-    code = "import sys, featcache.mil.plan; print('torch' in sys.modules)"
+    code = "import sys, featcache.mil.runs.plan; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

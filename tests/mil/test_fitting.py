@@ -9,11 +9,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.planted import planted_bags
-from featcache.mil.bags import MemoryBags
-from featcache.mil.fitting import Task, cross_validate, fit_group, fit_splits, groups
+from featcache.mil.data.bags import MemoryBags
 from featcache.mil.heads.registry import HEADS
-from featcache.mil.losses import OBJECTIVES
-from featcache.mil.presets import schedules_for
+from featcache.mil.training.cross_validation import Task, cross_validate, fit_group, fit_splits, groups
+from featcache.mil.training.objectives import OBJECTIVES
+from featcache.mil.training.presets import schedules_for
 from featcache_stats.common.errors import DataError
 from featcache_stats.splits import rotated_blocks
 from tests.mil.helpers import OUTCOMES, outcome_of, planted

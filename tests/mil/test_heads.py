@@ -3,8 +3,8 @@ import torch
 from torch.nn import functional
 from torch.profiler import ProfilerActivity, profile
 
-from featcache.mil.api import FitOptions
-from featcache.mil.heads.base import ATTENTION_GAIN, Dice, Shape
+from featcache.commands.fit_mil import FitOptions
+from featcache.mil.heads.base import ATTENTION_GAIN, GroupRNG, Shape
 from featcache.mil.heads.registry import HEADS
 from featcache.mil.heads.transmil import ATTENTION_HEADS
 
@@ -13,8 +13,8 @@ SHAPE = Shape(width=6, hidden=8, outputs=3)
 
 def made(name, seeds=(1,)):
     """A head whose weights are all random, as after training."""
-    head = HEADS[name](SHAPE, Dice(seeds)).requires_grad_(False).eval()
-    noise = Dice(seeds)
+    head = HEADS[name](SHAPE, GroupRNG(seeds)).requires_grad_(False).eval()
+    noise = GroupRNG(seeds)
     for weight in head.parameters():
         weight += 0.4 * (noise.uniform(*weight.shape[1:]) - 0.5)
     return head

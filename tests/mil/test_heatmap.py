@@ -6,7 +6,8 @@ import pytest
 from PIL import Image
 
 from featcache.cache.pixels import PixelSpool, encode_image
-from featcache.mil.api import fit_mil, heatmap
+from featcache.commands.fit_mil import fit_mil
+from featcache.commands.heatmap import heatmap
 from featcache_stats.common.errors import DataError
 from tests.mil.helpers import OUTCOMES, QUICK, add_slide, grid, planted, write_cache
 

@@ -6,7 +6,7 @@ from sklearn.metrics import log_loss
 from sklearn.utils.class_weight import compute_sample_weight
 from statsmodels.duration.hazard_regression import PHReg
 
-from featcache.mil.losses import Classes, Numbers, Survival
+from featcache.mil.training.objectives import Classes, Numbers, Survival
 from tests.mil.helpers import outcome_of, planted
 
 

@@ -3,8 +3,8 @@ import copy
 import pytest
 import torch
 
-from featcache.mil.optimiser import Optimiser
-from featcache.mil.schedule import Schedule
+from featcache.mil.training.config import TrainingConfig
+from featcache.mil.training.optimiser import Optimiser
 
 INPUTS = torch.randn(20, 4, generator=torch.Generator().manual_seed(0))
 
@@ -15,7 +15,7 @@ def loss(layer):
 
 def stepped(layer, steps, **settings):
     layer = copy.deepcopy(layer)
-    optimiser = Optimiser(layer, None, Schedule(**{"learning_rate": 0.01, **settings}), total_steps=10)
+    optimiser = Optimiser(layer, None, TrainingConfig(**{"learning_rate": 0.01, **settings}), total_steps=10)
     for _ in range(steps):
         optimiser.step(loss(layer))
     return layer

@@ -10,7 +10,8 @@ from sklearn.metrics import roc_auc_score
 
 from featcache.cache.recipe import Recipe
 from featcache.cache.store import Cache
-from featcache.mil.api import fit_mil, predict
+from featcache.commands.fit_mil import fit_mil
+from featcache.commands.predict import predict
 from featcache_stats.common.errors import DataError
 from tests.mil.helpers import OUTCOMES, QUICK, RECIPE, add_slide, planted, write_cache
 

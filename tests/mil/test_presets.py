@@ -2,10 +2,10 @@ import logging
 
 import pytest
 
-from featcache.mil import estimate
-from featcache.mil.api import FitOptions
-from featcache.mil.presets import completed, schedules_of
-from featcache.mil.schedule import Schedule
+from featcache.commands.fit_mil import FitOptions
+from featcache.mil.training import estimate
+from featcache.mil.training.config import TrainingConfig
+from featcache.mil.training.presets import completed, schedules_of
 from featcache_stats.common.errors import UsageError
 from featcache_stats.common.options import parse
 
@@ -67,7 +67,7 @@ def test_a_wrong_call_is_named(given, message):
 def test_the_time_is_estimated_once_from_the_first_steps(monkeypatch, caplog):
     clock = iter(range(100))
     monkeypatch.setattr(estimate, "monotonic", lambda: next(clock))
-    watching = estimate.Estimate([Schedule(batch_size=10, epochs=60, patience=5)], [50, 50])
+    watching = estimate.Estimate([TrainingConfig(batch_size=10, epochs=60, patience=5)], [50, 50])
     with caplog.at_level(logging.INFO):
         for _ in range(20):
             watching.step()

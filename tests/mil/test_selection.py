@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from featcache.cache.store import Cache
-from featcache.mil.cohort import gather
-from featcache.mil.options import SelectionOptions, SlideOptions
-from featcache.mil.selection import select
+from featcache.commands.mil_options import SelectionOptions, SlideOptions
+from featcache.mil.data.cohort import gather
+from featcache.mil.data.selection import select
 from featcache_stats.common.errors import DataError
 from tests.mil.helpers import add_slide, grid
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from featcache.encoders.augment import DRAWS, augment
-from featcache.mil.bags import Bags, Indices, MemoryBags, Pick
+from featcache.mil.data.bags import Bags, Indices, MemoryBags, Pick
 from featcache.mil.finetune.inputs import Inputs, read_ahead, spooled
 from featcache.mil.finetune.stages import TunedPart
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from featcache.mil.bags import Bags, Indices, Pick
+from featcache.mil.data.bags import Bags, Indices, Pick
 from featcache.mil.finetune.patches import BATCH_SIZE, VALIDATION_PATCHES
-from featcache.mil.schedule import Schedule
+from featcache.mil.training.config import TrainingConfig
 from featcache_stats.splits import Split
 
 _FORWARD = 1 / 3  # of a pass
@@ -24,7 +24,7 @@ def seconds_a_pass(bags: Bags) -> float:
     return (ends[1] - ends[0]) / BATCH_SIZE
 
 
-def end_to_end(sizes: Indices, split: Split, schedules: Sequence[Schedule]) -> float:
+def end_to_end(sizes: Indices, split: Split, schedules: Sequence[TrainingConfig]) -> float:
     passes = 0.0
     for each in schedules:
         once = _sampled(sizes[split.train], each.patches)

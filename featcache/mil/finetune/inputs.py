@@ -13,8 +13,8 @@ from torch import Tensor
 from featcache.cache.pixels import decode_image
 from featcache.cache.store import FeatureSet
 from featcache.encoders.spec import Stain
-from featcache.mil.bags import Indices
-from featcache.mil.cohort import Patient
+from featcache.mil.data.bags import Indices
+from featcache.mil.data.cohort import Patient
 from featcache.progress import progress_bar
 from featcache_stats.common.cpus import usable_cpus
 

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from featcache.mil.bags import Indices
-from featcache.mil.batches import in_turn
+from featcache.mil.data.bags import Indices
+from featcache.mil.data.batches import in_turn
 from featcache.mil.finetune.bags import Feed, PixelBags
 from featcache.mil.finetune.stages import TunedPart
 from featcache.mil.heads.base import Head
 from featcache.mil.heads.pooling import LinearHead
-from featcache.mil.losses import Classes, Loss
-from featcache.mil.schedule import Schedule
-from featcache.mil.training import outputs_for, train
+from featcache.mil.training.config import TrainingConfig
+from featcache.mil.training.loop import outputs_for, train
+from featcache.mil.training.objectives import Classes, Loss
 from featcache_stats.common.errors import counted
 from featcache_stats.splits import Split
 
@@ -31,8 +31,8 @@ VALIDATION_PATCHES = 16  # of each patient, evenly spaced
 log = logging.getLogger(__name__)
 
 
-def patch_schedule(epochs: int, rate: float | None) -> Schedule:
-    return Schedule(
+def patch_schedule(epochs: int, rate: float | None) -> TrainingConfig:
+    return TrainingConfig(
         epochs=epochs,
         patience=PATIENCE,
         batch_size=BATCH_SIZE,
@@ -77,7 +77,7 @@ class PatchTraining:
     feed: Feed
     sizes: Indices  # of the patients' bags
     objective: Classes
-    schedule: Schedule
+    schedule: TrainingConfig
     split: Split
     seed: int
     on_step: Callable[[], None]

@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor, fx, nn
 
-from featcache.encoders.graphs import trace
+from featcache.encoders.optimize.graphs import trace
 from featcache.encoders.networks import Network
 from featcache_stats.common.errors import DataError
 

@@ -11,19 +11,19 @@ import torch
 from torch import Tensor, nn
 
 from featcache.cache.store import FeatureSet
-from featcache.encoders.forward import scaled_batch
+from featcache.encoders.runtime import scaled_batch
 from featcache.encoders.networks import build_network
 from featcache.encoders.resolve import from_embedding
-from featcache.mil.bags import Bags
-from featcache.mil.cohort import Patient
+from featcache.mil.data.bags import Bags
+from featcache.mil.data.cohort import Patient
 from featcache.mil.finetune import estimate
 from featcache.mil.finetune.api import FinetuneOptions
 from featcache.mil.finetune.bags import EmbeddedBags, Feed, PixelBags
 from featcache.mil.finetune.inputs import CachedPixels, read_ahead, spooled
 from featcache.mil.finetune.patches import BATCH_SIZE, PatchTraining, patch_schedule
 from featcache.mil.finetune.stages import divide
-from featcache.mil.fitting import Task
-from featcache.mil.losses import Classes
+from featcache.mil.training.cross_validation import Task
+from featcache.mil.training.objectives import Classes
 from featcache.progress import duration, progress_bar
 from featcache_stats.common.errors import UsageError, counted
 from featcache_stats.splits import Split

@@ -25,7 +25,7 @@ class Shape:
     outputs: int
 
 
-class Dice:
+class GroupRNG:
     """One random stream for each model, so that no model depends on the others in its group."""
 
     def __init__(self, seeds: Sequence[int]) -> None:
@@ -42,7 +42,7 @@ class Dice:
 class Linear(nn.Module):
     """A linear layer for each model. `gain` scales the initial weights; at 1 the layer keeps its input's variance."""
 
-    def __init__(self, dice: Dice, inputs: int, outputs: int, *, gain: float = 0.5) -> None:
+    def __init__(self, dice: GroupRNG, inputs: int, outputs: int, *, gain: float = 0.5) -> None:
         super().__init__()
         self.weight = nn.Parameter((2 * dice.uniform(inputs, outputs) - 1) * gain * (3 / inputs) ** 0.5)
         self.bias = nn.Parameter(torch.zeros(len(dice), 1, outputs))
@@ -61,7 +61,7 @@ class Projection(Linear):
     centre: Tensor  # (g, 1, d)
     factor: Tensor  # (g, d, 1)
 
-    def __init__(self, dice: Dice, inputs: int, outputs: int, *, gain: float = 0.5) -> None:
+    def __init__(self, dice: GroupRNG, inputs: int, outputs: int, *, gain: float = 0.5) -> None:
         super().__init__(dice, inputs, outputs, gain=gain)
         self.register_buffer("centre", torch.zeros(len(dice), 1, inputs))
         self.register_buffer("factor", torch.ones(len(dice), inputs, 1))
@@ -83,7 +83,7 @@ class Head(nn.Module, ABC):
     shift: Tensor  # (g, 1, c), like `scale`: they take each model's outputs to the scale that all models share
     scale: Tensor
 
-    def __init__(self, shape: Shape, dice: Dice) -> None:
+    def __init__(self, shape: Shape, dice: GroupRNG) -> None:
         super().__init__()
         self.dice = dice
         self.dropout = 0.0

@@ -3,7 +3,16 @@
 import torch
 from torch import Tensor, nn
 
-from featcache.mil.heads.base import ATTENTION_GAIN, Dice, Head, Linear, Projection, Shape, masked_softmax, weighted_sum
+from featcache.mil.heads.base import (
+    ATTENTION_GAIN,
+    GroupRNG,
+    Head,
+    Linear,
+    Projection,
+    Shape,
+    masked_softmax,
+    weighted_sum,
+)
 
 
 def _average(features: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -16,7 +25,7 @@ class LinearHead(Head):
 
     averages = True
 
-    def __init__(self, shape: Shape, dice: Dice) -> None:
+    def __init__(self, shape: Shape, dice: GroupRNG) -> None:
         super().__init__(shape, dice)
         self.project = Projection(dice, shape.width, shape.outputs, gain=0)
         self.decide = nn.Identity()
@@ -31,7 +40,7 @@ class MeanHead(Head):
 
     averages = True
 
-    def __init__(self, shape: Shape, dice: Dice) -> None:
+    def __init__(self, shape: Shape, dice: GroupRNG) -> None:
         super().__init__(shape, dice)
         self.project = Projection(dice, shape.width, shape.hidden)
         self.decide = Linear(dice, shape.hidden, shape.outputs)
@@ -46,7 +55,7 @@ class MaxHead(Head):
 
     drifts = True
 
-    def __init__(self, shape: Shape, dice: Dice) -> None:
+    def __init__(self, shape: Shape, dice: GroupRNG) -> None:
         super().__init__(shape, dice)
         self.project = Projection(dice, shape.width, shape.hidden)
         self.decide = Linear(dice, shape.hidden, shape.outputs)
@@ -63,7 +72,7 @@ class AttentionHead(Head):
     The gates see how a patch differs from the mean of its bag, so that a slide's stain does not steer them.
     """
 
-    def __init__(self, shape: Shape, dice: Dice) -> None:
+    def __init__(self, shape: Shape, dice: GroupRNG) -> None:
         super().__init__(shape, dice)
         half = shape.hidden // 2
         self.project = Projection(dice, shape.width, shape.hidden)

@@ -4,7 +4,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from featcache.mil.heads.base import ATTENTION_GAIN, Dice, Head, Linear, Projection, Shape, masked_softmax, weighted_sum
+from featcache.mil.heads.base import (
+    ATTENTION_GAIN,
+    GroupRNG,
+    Head,
+    Linear,
+    Projection,
+    Shape,
+    masked_softmax,
+    weighted_sum,
+)
 
 ATTENTION_HEADS = 4
 LANDMARKS = 128
@@ -25,7 +34,7 @@ def _rows(tokens: Tensor, index: Tensor) -> Tensor:
 
 
 class _Attention(nn.Module):
-    def __init__(self, dice: Dice, hidden: int, *, query_gain: float = 0.5) -> None:
+    def __init__(self, dice: GroupRNG, hidden: int, *, query_gain: float = 0.5) -> None:
         super().__init__()
         self.query = Linear(dice, hidden, hidden, gain=query_gain)
         self.key, self.value, self.mix = (Linear(dice, hidden, hidden) for _ in range(3))
@@ -56,7 +65,7 @@ class _Attention(nn.Module):
 class _PositionEncoding(nn.Module):
     """Lay each bag on a square of its own size, row by row, and add depthwise convolutions of it."""
 
-    def __init__(self, dice: Dice, hidden: int) -> None:
+    def __init__(self, dice: GroupRNG, hidden: int) -> None:
         super().__init__()
         self.kernels = nn.ParameterList((dice.uniform(hidden, size, size) - 0.5) / size**2 for size in KERNELS)
 
@@ -80,7 +89,7 @@ class _PositionEncoding(nn.Module):
 class TransMilHead(Head):
     """Time and memory are linear in the bag: the first layer has a bounded number of keys, and the last one query."""
 
-    def __init__(self, shape: Shape, dice: Dice) -> None:
+    def __init__(self, shape: Shape, dice: GroupRNG) -> None:
         super().__init__(shape, dice)
         self.project = Projection(dice, shape.width, shape.hidden)
         self.token = nn.Parameter(dice.uniform(1, 1, shape.hidden) - 0.5)

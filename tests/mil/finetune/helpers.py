@@ -8,10 +8,10 @@ from featcache.cache.pixels import PixelSpool, encode_image
 from featcache.cache.recipe import Recipe
 from featcache.cache.store import Cache
 from featcache.encoders.resolve import resolve
-from featcache.mil.cohort import Patient
+from featcache.mil.data.cohort import Patient
+from featcache.mil.data.selection import Slide
 from featcache.mil.finetune.api import FinetuneOptions
 from featcache.mil.finetune.tuner import Tuner
-from featcache.mil.selection import Slide
 from tests.encoders.helpers import embed, small_network
 from tests.mil.helpers import add_slide, grid
 

@@ -6,7 +6,7 @@ import torch
 
 from featcache.cache.store import Cache
 from featcache.encoders.resolve import resolve
-from featcache.mil.bags import Pick
+from featcache.mil.data.bags import Pick
 from featcache.mil.finetune.bags import PixelBags
 from tests.encoders.helpers import cosines, embed, small_network, tissue_patches
 from tests.mil.finetune.helpers import recognisable, tuner_of, write_pixels

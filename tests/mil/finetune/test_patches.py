@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from featcache.mil.finetune import patches
-from featcache.mil.fitting import Task
 from featcache.mil.heads.registry import HEADS
-from featcache.mil.losses import Classes
+from featcache.mil.training.cross_validation import Task
+from featcache.mil.training.objectives import Classes
 from featcache_stats.splits import Split
 from tests.mil.finetune.helpers import recognisable, tuner_of, write_pixels
 from tests.mil.helpers import outcome_of

@@ -8,7 +8,9 @@ import torch
 from safetensors.torch import load_file
 from sklearn.metrics import roc_auc_score
 
-from featcache.mil.api import fit_mil, heatmap, predict
+from featcache.commands.fit_mil import fit_mil
+from featcache.commands.heatmap import heatmap
+from featcache.commands.predict import predict
 from featcache.mil.finetune.tuner import Tuner
 from featcache_stats.common.errors import DataError, UsageError
 from tests.encoders.helpers import save_timm, small_network

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from featcache.cache.slide import SlideRecord
 from featcache.cache.store import FeatureSet
-from featcache.mil.options import SelectionOptions
+from featcache.commands.mil_options import SelectionOptions
 from featcache_stats.common.arrays import Ints
 from featcache_stats.common.errors import DataError
 from featcache_stats.common.options import flag_name

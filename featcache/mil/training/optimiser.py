@@ -6,7 +6,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from featcache.mil.schedule import Schedule
+from featcache.mil.training.config import TrainingConfig
 
 # Zhang et al.'s Lookahead, with the settings of TransMIL's code.
 LOOKAHEAD_STEPS = 6
@@ -16,7 +16,9 @@ LOOKAHEAD_SHARE = 0.5
 class Optimiser:
     """It treats every weight by itself, so the models of a group do not affect each other."""
 
-    def __init__(self, head: nn.Module, encoder: nn.Module | None, schedule: Schedule, *, total_steps: int) -> None:
+    def __init__(
+        self, head: nn.Module, encoder: nn.Module | None, schedule: TrainingConfig, *, total_steps: int
+    ) -> None:
         self._schedule, self._total_steps, self._steps = schedule, total_steps, 0
         self._weights = [value for name, value in head.named_parameters() if not name.endswith("bias")]
         biases = [value for name, value in head.named_parameters() if name.endswith("bias")]

@@ -8,8 +8,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from featcache.mil.fitting import Model
-from featcache.mil.training import Curve
+from featcache.mil.training.cross_validation import Model
+from featcache.mil.training.loop import Curve
 from featcache_stats.common.errors import DataError
 from featcache_stats.common.files import replacing
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from threading import Lock
 from time import monotonic
 
-from featcache.mil.schedule import Schedule
+from featcache.mil.training.config import TrainingConfig
 from featcache.progress import duration
 
 log = logging.getLogger(__name__)
@@ -16,7 +16,7 @@ WATCH_SECONDS = 3.0
 class Estimate:
     """Times the first steps of training, from any thread, and logs once what a long one will take."""
 
-    def __init__(self, schedules: Sequence[Schedule], training_patients: Sequence[int]) -> None:
+    def __init__(self, schedules: Sequence[TrainingConfig], training_patients: Sequence[int]) -> None:
         """Expect each schedule to be run once for each number of training patients."""
         passes = [(each, each.steps(patients)) for each in schedules for patients in training_patients]
         self._fewest = sum(steps * min(each.epochs, each.patience + 1) for each, steps in passes)

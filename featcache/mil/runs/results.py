@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featcache.mil.fitting import Model, pooled
-from featcache.mil.plan import Fit, Plan
-from featcache.mil.scores import score_columns
+from featcache.mil.runs.plan import Fit, Plan
+from featcache.mil.runs.scores import score_columns
+from featcache.mil.training.cross_validation import Model, pooled
 from featcache_stats import __version__
 from featcache_stats.clinical.tables import write_table
 from featcache_stats.common.arrays import Floats

@@ -10,16 +10,15 @@ import torch
 
 from featcache.cache.recipe import differences, digest
 from featcache.cache.store import Cache, FeatureSet
-from featcache.mil.api import ApplyOptions
-from featcache.mil.bags import Bags
-from featcache.mil.cohort import Patient
+from featcache.commands.mil_options import ApplyOptions, SelectionOptions
+from featcache.mil.data.bags import Bags
+from featcache.mil.data.cohort import Patient
 from featcache.mil.finetune.api import FinetuneOptions
-from featcache.mil.folder import RunFolder
-from featcache.mil.heads.base import Dice, Head, Shape
+from featcache.mil.heads.base import GroupRNG, Head, Shape
 from featcache.mil.heads.registry import HEADS
-from featcache.mil.losses import OBJECTIVES
-from featcache.mil.models import read_model
-from featcache.mil.options import SelectionOptions
+from featcache.mil.runs.checkpoints import read_model
+from featcache.mil.runs.folder import RunFolder
+from featcache.mil.training.objectives import OBJECTIVES
 from featcache_stats.clinical.cells import tcga_patient
 from featcache_stats.clinical.tables import read_table
 from featcache_stats.common.errors import DataError, counted, examples
@@ -71,7 +70,7 @@ class Run:
         model = read_model(self.folder.model_path(number), digest(self.settings))
         hidden = self.settings["schedules"][model.candidate]["hidden"]
         shape = Shape(model.weights["project.centre"].shape[-1], hidden, model.weights["shift"].shape[-1])
-        head = self.kind(shape, Dice([0]))
+        head = self.kind(shape, GroupRNG([0]))
         head.load_state_dict(model.weights)
         return head.to(device).eval()
 

@@ -14,9 +14,9 @@ import torch
 from numpy.typing import NDArray
 
 from featcache.cache.store import FeatureSet
-from featcache.mil.bags import Bags, FileBags, MemoryBags
-from featcache.mil.cohort import Patient
-from featcache.mil.selection import Slide
+from featcache.mil.data.bags import Bags, FileBags, MemoryBags
+from featcache.mil.data.cohort import Patient
+from featcache.mil.data.selection import Slide
 from featcache.progress import progress_bar
 
 log = logging.getLogger(__name__)

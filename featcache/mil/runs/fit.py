@@ -8,17 +8,17 @@ from pathlib import Path
 import torch
 
 from featcache.cache.recipe import digest
+from featcache.commands.fit_mil import FitOptions, FitResult, RunSummary
 from featcache.encoders.devices import choose_devices
-from featcache.mil.api import FitOptions, FitResult, RunSummary
-from featcache.mil.bags import Bags, SomeBags
-from featcache.mil.estimate import Estimate
-from featcache.mil.fitting import Model, Task, fit_group, fit_splits, groups
+from featcache.mil.data.bags import Bags, BagSubset
+from featcache.mil.data.loading import cached_bags
 from featcache.mil.heads.registry import HEADS
-from featcache.mil.loading import cached_bags
-from featcache.mil.losses import OBJECTIVES
-from featcache.mil.models import read_model, write_model
-from featcache.mil.outputs import write_results
-from featcache.mil.plan import Fit, Plan, plan_fit
+from featcache.mil.runs.checkpoints import read_model, write_model
+from featcache.mil.runs.plan import Fit, Plan, plan_fit
+from featcache.mil.runs.results import write_results
+from featcache.mil.training.cross_validation import Model, Task, fit_group, fit_splits, groups
+from featcache.mil.training.estimate import Estimate
+from featcache.mil.training.objectives import OBJECTIVES
 from featcache.progress import progress_bar
 from featcache_stats.common.errors import DataError, counted
 from featcache_stats.common.options import read_share
@@ -47,7 +47,7 @@ def fit(options: FitOptions) -> FitResult:
             loaded = stack.enter_context(reading)
         places = {patient: place for place, patient in enumerate(ids)}
         for each in wanted:
-            _train(plan, each, loaded and SomeBags(loaded, [places[patient.id] for patient in each.patients]), device)
+            _train(plan, each, loaded and BagSubset(loaded, [places[patient.id] for patient in each.patients]), device)
     return FitResult(tuple(_summary(plan, each) for each in plan.fits))
 
 

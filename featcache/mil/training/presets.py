@@ -6,13 +6,13 @@ from itertools import product
 from math import prod
 from typing import TYPE_CHECKING, Any
 
-from featcache.mil.options import ScheduleOptions
-from featcache.mil.schedule import Schedule
+from featcache.commands.mil_options import ScheduleOptions
+from featcache.mil.training.config import TrainingConfig
 from featcache_stats.common.errors import UsageError, examples, suggestion
 from featcache_stats.common.options import parse
 
 if TYPE_CHECKING:
-    from featcache.mil.api import FitOptions
+    from featcache.commands.fit_mil import FitOptions
 
 MAX_CANDIDATES = 256
 
@@ -21,7 +21,7 @@ Grid = Mapping[str, Sequence[Any]]
 
 @dataclass(frozen=True)
 class Preset:
-    """Values for the options left unset, for fields of `Schedule`, and for each split to choose among."""
+    """Values for the options left unset, for fields of `TrainingConfig`, and for each split to choose among."""
 
     options: Mapping[str, Any] = field(default_factory=dict)
     schedule: Mapping[str, Any] = field(default_factory=dict)
@@ -96,15 +96,15 @@ def _typed_grid(search: Sequence[str]) -> dict[str, list[Any]]:
     return grid
 
 
-def schedules_for(head: str, settings: Mapping[str, Any], grid: Grid) -> list[Schedule]:
+def schedules_for(head: str, settings: Mapping[str, Any], grid: Grid) -> list[TrainingConfig]:
     """Return a head's default schedules with some fields set and some searched."""
     defaults = HEAD_DEFAULTS.get(head, Preset())
     grid = {**{name: values for name, values in defaults.search.items() if name not in settings}, **grid}
     candidates = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
-    return [_with_patches(Schedule(**{**defaults.schedule, **settings, **candidate})) for candidate in candidates]
+    return [_with_patches(TrainingConfig(**{**defaults.schedule, **settings, **candidate})) for candidate in candidates]
 
 
-def _with_patches(schedule: Schedule) -> Schedule:
+def _with_patches(schedule: TrainingConfig) -> TrainingConfig:
     """Read 0 patches as all of them, and never validate on fewer than a step takes."""
     if not schedule.patches:
         return replace(schedule, patches=None, validation_patches=None)
@@ -112,7 +112,7 @@ def _with_patches(schedule: Schedule) -> Schedule:
     return replace(schedule, validation_patches=checked and max(checked, schedule.patches))
 
 
-def schedules_of(options: "FitOptions") -> list[Schedule]:
+def schedules_of(options: "FitOptions") -> list[TrainingConfig]:
     """Return the schedules among which each split chooses. The user's options come first, then the preset's."""
     preset, end_to_end = PRESETS[options.preset], options.finetune == "end-to-end"
     given = {each.name: getattr(options, each.name) for each in fields(ScheduleOptions)}

@@ -105,7 +105,7 @@ class FileBags(StoredBags):
             yield torch.from_numpy(values).to(self.device).float()
 
 
-class SomeBags(Bags):
+class BagSubset(Bags):
     """Those of a larger cohort's bags that are at `places`."""
 
     def __init__(self, bags: Bags, places: Sequence[int]) -> None:

@@ -9,8 +9,8 @@ from pathlib import PureWindowsPath
 
 from featcache.cache.slide import SlideRecord
 from featcache.cache.store import FeatureSet
-from featcache.mil.options import SelectionOptions, SlideOptions
-from featcache.mil.selection import Slide, select
+from featcache.commands.mil_options import SelectionOptions, SlideOptions
+from featcache.mil.data.selection import Slide, select
 from featcache_stats.clinical.cells import patient_id, tcga_patient
 from featcache_stats.clinical.patients import Exclusions, PatientTable
 from featcache_stats.common.errors import DamagedSlideError, DataError, examples, suggestion

@@ -5,7 +5,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True, kw_only=True)
-class Schedule:
+class TrainingConfig:
     """The settings of the training loop. A number of patches that is None means all of them."""
 
     hidden: int = 64

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from featcache.mil.bags import Bags, Indices
-from featcache.mil.batches import Batch, fetch, in_turn, sample, shuffled
-from featcache.mil.heads.base import Dice, Head, Shape
-from featcache.mil.losses import Loss, Objective
-from featcache.mil.optimiser import Optimiser
-from featcache.mil.schedule import Schedule
+from featcache.mil.data.bags import Bags, Indices
+from featcache.mil.data.batches import Batch, fetch, in_turn, sample, shuffled
+from featcache.mil.heads.base import GroupRNG, Head, Shape
+from featcache.mil.training.config import TrainingConfig
+from featcache.mil.training.objectives import Loss, Objective
+from featcache.mil.training.optimiser import Optimiser
 
 SHARPNESS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)
 
@@ -46,7 +46,7 @@ def outputs_for(head: Head, bags: Bags, batches: Iterable[Batch]) -> Tensor:
 
 
 @torch.no_grad()
-def _standardise(head: Head, bags: Bags, train: Indices, schedule: Schedule) -> None:
+def _standardise(head: Head, bags: Bags, train: Indices, schedule: TrainingConfig) -> None:
     """Give the head the mean and the standard deviation of what its first layer will see in training."""
     means = torch.empty(*train.shape, 1, bags.width, device=bags.device)
     within, done = torch.zeros_like(head.project.centre), 0
@@ -94,7 +94,7 @@ def train(
     kind: type[Head],
     bags: Bags,
     objective: Objective,
-    schedule: Schedule,
+    schedule: TrainingConfig,
     *,
     patients: Indices,
     validation: Indices,
@@ -105,7 +105,7 @@ def train(
 
     The head, and the bags' encoder if they have one, are left in evaluation mode at their best epoch.
     """
-    head = kind(Shape(bags.width, schedule.hidden, objective.outputs), Dice(seeds)).to(bags.device)
+    head = kind(Shape(bags.width, schedule.hidden, objective.outputs), GroupRNG(seeds)).to(bags.device)
     head.dropout = schedule.dropout
     modules = nn.ModuleList([head] if bags.encoder is None else [head, bags.encoder]).eval()
     if schedule.standardise:

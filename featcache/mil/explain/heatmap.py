@@ -15,15 +15,15 @@ from torch import Tensor
 
 from featcache.cache.slide import SlideRecord
 from featcache.cache.store import FeatureSet
+from featcache.commands.heatmap import HeatmapOptions, Heatmaps, SlideHeatmap
 from featcache.encoders.devices import choose_devices
-from featcache.mil.api import HeatmapOptions, Heatmaps, SlideHeatmap
-from featcache.mil.cohort import Patient, owner
-from featcache.mil.drawing import Layer, PatchMap, draw_gallery, draw_map, write_geojson
-from featcache.mil.fitting import scores_of
+from featcache.mil.data.cohort import Patient, owner
+from featcache.mil.data.selection import Slide, select
+from featcache.mil.explain.drawing import Layer, PatchMap, draw_gallery, draw_map, write_geojson
 from featcache.mil.heads.base import Head
-from featcache.mil.run import Run
-from featcache.mil.scores import score_columns
-from featcache.mil.selection import Slide, select
+from featcache.mil.runs.run import Run
+from featcache.mil.runs.scores import score_columns
+from featcache.mil.training.cross_validation import scores_of
 from featcache_stats.clinical.tables import write_table
 from featcache_stats.common.arrays import Floats
 from featcache_stats.common.errors import DamagedSlideError, DataError, UsageError, counted

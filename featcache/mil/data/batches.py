@@ -10,7 +10,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 
-from featcache.mil.bags import Bags, Indices, Pick
+from featcache.mil.data.bags import Bags, Indices, Pick
 
 # Feature values in one batch, 8 MB as float32. More would fall out of a CPU's cache; a GPU needs more to be busy.
 CPU_BATCH_VALUES = 2**21

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from featcache.cache.store import FeatureSet
+from featcache.commands.predict import Prediction, PredictOptions
 from featcache.encoders.devices import choose_devices
-from featcache.mil.api import Prediction, PredictOptions
-from featcache.mil.bags import Bags
-from featcache.mil.cohort import Patient, gather
-from featcache.mil.fitting import scores_of, whole_bag_outputs
-from featcache.mil.loading import cached_bags
-from featcache.mil.run import Run
-from featcache.mil.scores import score_columns
-from featcache.mil.streams import side_by_side
+from featcache.mil.data.bags import Bags
+from featcache.mil.data.cohort import Patient, gather
+from featcache.mil.data.loading import cached_bags
+from featcache.mil.runs.run import Run
+from featcache.mil.runs.scores import score_columns
+from featcache.mil.training.cross_validation import scores_of, whole_bag_outputs
+from featcache.mil.training.streams import side_by_side
 from featcache.progress import progress_bar
 from featcache_stats.clinical.patients import merged, read_patients
 from featcache_stats.clinical.tables import write_table

@@ -1,0 +1,1 @@
+"""From a cache to bags: cohorts, the selection of patches, and batches."""

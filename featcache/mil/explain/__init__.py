@@ -1,0 +1,1 @@
+"""What a model makes of each patch: heatmaps as data, as figures and as GeoJSON."""

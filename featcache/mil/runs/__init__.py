@@ -1,0 +1,1 @@
+"""Runs: planning and writing one, its manifest and checkpoints, and applying its ensemble."""

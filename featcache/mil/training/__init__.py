@@ -1,0 +1,1 @@
+"""Training heads: the configuration, presets, objectives, the loop and cross-validation."""
