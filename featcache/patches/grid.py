@@ -26,6 +26,8 @@ MAX_CELLS = 16_000_000  # of the grid, with or without tissue
 
 @dataclass(frozen=True)
 class PatchGrid:
+    """Where a slide's patches lie, with its scale and its tissue mask."""
+
     mpp: float
     own_mpp: float | None
     width: int
@@ -37,9 +39,7 @@ class PatchGrid:
     thumbnail: Pixels
     mask: NDArray[np.bool_]
     pen_share: float  # of what is either tissue or pen
-
-
-Survey = PatchGrid
+    corrupt: bool  # whether a corrupt tile was met on the way
 
 
 def survey_slide(
@@ -69,8 +69,20 @@ def survey_slide(
     reduction = min(1, THUMBNAIL_SIDES[1] / max(overview.shape))
     thumbnail = resized(overview, *(max(1, round(side * reduction)) for side in overview.shape[1::-1]))
     inked = np.count_nonzero(found.pen & ~tissue)
-    scanned = mpp, own_mpp(reader.spacing), width, height, reader.bounds
-    return PatchGrid(*scanned, footprint, coords, quality, thumbnail, mask, inked / (inked + np.count_nonzero(tissue)))
+    return PatchGrid(
+        mpp=mpp,
+        own_mpp=own_mpp(reader.spacing),
+        width=width,
+        height=height,
+        bounds=reader.bounds,
+        footprint=footprint,
+        coords=coords,
+        quality=quality,
+        thumbnail=thumbnail,
+        mask=mask,
+        pen_share=inked / (inked + np.count_nonzero(tissue)),
+        corrupt=bool(corrupt.any()),
+    )
 
 
 def _footprint(reader: Reader, patch_size: int, downsample: float) -> int:
