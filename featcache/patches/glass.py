@@ -1,0 +1,53 @@
+"""Noticing that a slide was decoded in the wrong colour space, from the colour of its glass.
+
+Bare glass is bright and nearly grey, whatever the stain and the scanner. A decoder that confuses RGB with YCbCr turns it
+magenta or salmon, and raises nothing.
+"""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+_SIDE = 256  # pixels, at most, that are looked at each way
+_LEAST_SHARE = 0.01  # of the picture, for one of the colours below
+_LEAST_SHARE_OF_ANY_COLOUR = 0.15
+_FLAT = 6  # grey levels between neighbouring pixels
+_STRONG_COLOUR = 90  # between a pixel's brightest and darkest channel; tinted glass stays under 40
+
+# The lowest and highest RGB values that glass takes in each confusion.
+_MISREAD_GLASS = {
+    "magenta": ((244, 95, 244), (255, 160, 255)),  # RGB converted as if it were YCbCr
+    "salmon": ((190, 118, 118), (255, 138, 138)),  # YCbCr left unconverted
+    "blue": ((118, 118, 190), (138, 138, 255)),  # the same, in BGR order
+}
+
+
+def impossible_glass(overview: NDArray[np.uint8]) -> str | None:
+    """Say what is wrong with the glass in an RGB picture of a whole slide, or return None if nothing is."""
+    step = -(-max(overview.shape[:2]) // _SIDE)
+    pixels = np.ascontiguousarray(overview[::step, ::step])
+    brightest = pixels.max(axis=2)
+    darkest = pixels.min(axis=2)
+    flat = cv2.morphologyEx(pixels, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8)).max(axis=2) <= _FLAT
+    grey = flat & (darkest >= 150) & (brightest - darkest <= 40)
+    # Pure white fills the tiles that a scanner skipped, and so is no evidence that the others are right.
+    glass_share = (grey & (darkest < 253)).mean()
+    for name, (lowest, highest) in _MISREAD_GLASS.items():
+        misread = flat & (cv2.inRange(pixels, np.array(lowest), np.array(highest)) > 0)
+        if misread.mean() >= max(_LEAST_SHARE, 5 * glass_share):
+            return _complaint(name, pixels[misread])
+    coloured = flat & (brightest >= 200) & (brightest - darkest >= _STRONG_COLOUR)
+    if coloured.mean() >= max(_LEAST_SHARE_OF_ANY_COLOUR, 50 * grey.mean()) and _is_background(pixels, coloured, flat):
+        return _complaint("strongly coloured", pixels[coloured])
+    return None
+
+
+def _is_background(pixels: NDArray[np.uint8], area: NDArray[np.bool_], flat: NDArray[np.bool_]) -> bool:
+    """Whether the area has one colour and lies beside tissue, unlike a part of a gradient or of a test chart."""
+    has_one_colour = pixels[area].std(axis=0).max() <= _FLAT
+    return bool(has_one_colour and (~flat).mean() > max(0.02, (flat & ~area).mean()))
+
+
+def _complaint(name: str, glass: NDArray[np.uint8]) -> str:
+    red, green, blue = np.median(glass, axis=0).astype(int)
+    return f"its glass is {name} (RGB {red}, {green}, {blue}), so its colours are wrong"
