@@ -55,3 +55,9 @@ def test_a_test_chart_passes():
     rows, columns = np.mgrid[:256, :256].astype(np.uint8)
     assert impossible_glass(np.dstack([rows, columns, np.full_like(rows, 220)])) is None
     assert impossible_glass(np.full((64, 64, 3), (220, 90, 160), np.uint8)) is None
+
+
+def test_most_misread_tissue_fails_even_without_glass(shared_data):
+    patches = [cv2.imread(path, cv2.IMREAD_COLOR_RGB) for path in (shared_data / "patches" / "crc_val_he").iterdir()]
+    for misread in (converted_again, left_unconverted):
+        assert np.mean([impossible_glass(misread(patch)) is not None for patch in patches]) > 0.9
