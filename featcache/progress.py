@@ -1,13 +1,22 @@
-"""The progress bar of long commands, and the times that they report."""
+"""The progress bar of long commands, and the times and sizes that they report."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tqdm import tqdm
+from featcache_stats.common.deferred import deferred
+
+if TYPE_CHECKING:
+    import tqdm
+else:
+    tqdm = deferred("tqdm")
 
 
-def progress_bar(description: str, *, total: float, unit: str) -> "tqdm[Any]":
+def progress_bar(description: str, *, total: float, unit: str) -> "tqdm.tqdm[Any]":
     """Return a bar with a time estimate on standard error. It stays silent unless that is a terminal."""
-    return tqdm(desc=description, total=total, unit=unit, disable=None, leave=False, dynamic_ncols=True)
+    return tqdm.tqdm(desc=description, total=total, unit=unit, disable=None, leave=False, dynamic_ncols=True)
+
+
+def byte_size(size: int) -> str:
+    return tqdm.tqdm.format_sizeof(size, "B")
 
 
 def duration(seconds: float, *, tenths: bool = False) -> str:

@@ -3,6 +3,7 @@ import json
 import pytest
 
 import featcache
+from featcache.synthetic.demo_folder import NOTICE_TEXT
 
 
 @pytest.mark.slow
@@ -23,3 +24,12 @@ def test_the_demo_leaves_other_files_alone(cli, tmp_path):
     (tmp_path / "clinical.csv").write_text("mine")
     assert "holds other files" in cli("demo", "--out", tmp_path, status=1).stderr
     assert (tmp_path / "clinical.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["clinical.csv", "slides/synthetic-001.svs"])
+def test_the_demo_leaves_what_a_user_put_in_its_own_folder(cli, tmp_path, name):
+    (tmp_path / "SYNTHETIC.txt").write_text(NOTICE_TEXT)
+    (tmp_path / "slides").mkdir()
+    (tmp_path / name).write_text("mine")
+    assert "not known to be" in cli("demo", "--out", tmp_path, status=1).stderr
+    assert (tmp_path / name).read_text() == "mine"

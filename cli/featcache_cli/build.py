@@ -12,7 +12,7 @@ from featcache_stats.common.options import flag_name
 
 def _value_type(annotation: Any, *, path: bool) -> Any:
     if get_origin(annotation) in (Sequence, Union, UnionType):
-        return _value_type(next(each for each in get_args(annotation) if each is not NoneType), path=path)
+        return _value_type(next(member for member in get_args(annotation) if member is not NoneType), path=path)
     if get_origin(annotation) is Literal:
         return click.Choice(get_args(annotation))
     if path:
@@ -28,7 +28,8 @@ def _parameter(field: Field[Any]) -> click.Parameter:
         return click.Argument([field.name], nargs=-1 if repeatable else 1, **common)
     if field.default is not MISSING:
         common["default"] = field.default
-    flag, text = flag_name(field.name), field.metadata["description"]
+    flag = flag_name(field.name)
+    text = field.metadata["description"]
     if kind is bool:
         spelling = flag if field.default is False else f"{flag}/--no-{flag[2:]}"
         return click.Option([spelling, field.name], is_flag=True, default=field.default, help=text)

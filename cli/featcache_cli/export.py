@@ -1,10 +1,6 @@
-import click
+from featcache.commands.export import export
+from featcache_cli.build import plain_subcommand
 
-from featcache.cache.api import Transfer, export
-from featcache_cli.build import subcommand
-from featcache_stats.common.errors import counted
-
-
-@subcommand(export, example="featcache export cache --out h5_files", failed=lambda result: bool(result.failures))
-def command(result: Transfer) -> None:
-    click.echo(f"Exported {counted(result.written, 'slide')} of {result.features}; {len(result.failures):,} failed.")
+command = plain_subcommand(
+    export, example="featcache export cache --out h5_files", failed=lambda result: bool(result.failures)
+)

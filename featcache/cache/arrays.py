@@ -12,6 +12,7 @@ from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.storage import StorePath, WrapperStore
 
 from featcache.cache.folder import Folder
+from featcache_stats.common.files import naming
 
 CHUNK_BYTES = 8 << 20  # large, because clusters have inode quotas
 SHARD_BYTES = 64 << 20
@@ -63,8 +64,9 @@ def write_array(
     ).metadata
     # The array is the root of its store: below a root, zarr would create the slide's group, which is the marker.
     array = zarr.Array(zarr.AsyncArray(metadata, StorePath(folder.zarr_store()), {"write_empty_chunks": True}))
-    for start in range(0, rows, step):
-        array[start : start + step] = np.ascontiguousarray(values[start : start + step], dtype=dtype)
+    with naming(folder.location):
+        for start in range(0, rows, step):
+            array[start : start + step] = np.ascontiguousarray(values[start : start + step], dtype=dtype)
     folder.write("zarr.json", metadata.to_buffer_dict(default_buffer_prototype())["zarr.json"].to_bytes())
 
 

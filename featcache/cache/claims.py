@@ -11,14 +11,14 @@ import platform
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psutil
 
 from featcache.cache.folder import Folder
+from featcache.cache.ownership import CLAIM_PREFIX
 from featcache.cache.recipe import digest
 
-PREFIX = ".writer-"
 LEASE_SECONDS = 3600  # a writer on another machine counts as dead once its slide has not changed for this long
 
 
@@ -28,14 +28,13 @@ def _host() -> str:
 
 def live_claims(slide: Folder) -> dict[str, str]:
     """Map the name of each claim whose writer may be alive to the content that it is writing."""
-    names = [name for name in slide.names() if name.startswith(PREFIX)]
+    names = [name for name in slide.names() if name.startswith(CLAIM_PREFIX)]
     live = {}
     for name, stored in zip(names, slide.read_all(names), strict=True):
-        if not stored:
-            continue
-        writer = json.loads(stored)
-        if psutil.pid_exists(writer["pid"]) if writer["host"] == _host() else not is_idle(slide):
-            live[name] = writer["content"]
+        with suppress(ValueError, KeyError, TypeError):  # gone since the listing, or garbled by a power cut
+            writer = json.loads(stored or b"")
+            if psutil.pid_exists(writer["pid"]) if writer["host"] == _host() else not is_idle(slide):
+                live[name] = writer["content"]
     return live
 
 
@@ -47,7 +46,7 @@ def is_idle(slide: Folder) -> bool:
 @contextmanager
 def claim(slide: Folder, content: str) -> Iterator[str]:
     """Hold a claim to write `content` (a hash) to the slide, and yield its name."""
-    name = PREFIX + uuid.uuid4().hex
+    name = CLAIM_PREFIX + uuid.uuid4().hex
     slide.write_json(name, {"host": _host(), "pid": os.getpid(), "content": content})
     try:
         yield name

@@ -11,6 +11,7 @@ from featcache.cache.arrays import write_array
 from featcache.cache.claims import claim, live_claims
 from featcache.cache.folder import Folder
 from featcache.cache.marker import MARKER, from_marker, to_marker
+from featcache.cache.ownership import slide_contents
 from featcache.cache.pixels import encode_image
 from featcache.cache.recipe import digest
 from featcache.cache.slide import SlideData, SlideRecord
@@ -87,7 +88,9 @@ def commit_slide(folder: Folder, record: SlideRecord, data: SlideData, recipe: s
     record = _completed(record, data, arrays)
     content = _content(record, arrays)
     with claim(folder, content) as ours:
-        old_files = folder.files()  # listed before the claims, so that none is of a writer that we do not see
+        old_files = slide_contents(
+            folder
+        ).own  # listed before the claims, so that none is of a writer that we do not see
         writers = live_claims(folder)
         if set(writers.values()) - {content}:
             raise SlideError("another job is writing other content under the same id; rerun when it has ended")
@@ -96,10 +99,11 @@ def commit_slide(folder: Folder, record: SlideRecord, data: SlideData, recipe: s
             if not earlier.damage and earlier.source == record.source:
                 return earlier
             folder.delete(MARKER)
-        if writers.keys() == {ours} and (stale := old_files.keys() - {ours, MARKER}):
+        if writers.keys() == {ours}:
+            stale = set(old_files) - {ours, MARKER}
             folder.delete(*stale)
             for name in {path.partition("/")[0] for path in stale} - arrays.keys():
-                (folder / name).prune()
+                (folder / name).remove_if_empty()
         for name, array in arrays.items():
             write_array(
                 folder / name,

@@ -2,23 +2,35 @@
 
 import json
 import os
+import stat
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
+from featcache_stats.common.deferred import deferred
 from featcache_stats.common.errors import DataError, UsageError, require_extra
 from featcache_stats.common.files import replacing
+from featcache_stats.common.options import user_path
 
 if TYPE_CHECKING:
+    import botocore.exceptions as boto_errors
+    import s3fs
+    import zarr.storage as zarr_storage
     from zarr.abc.store import Store
+else:
+    boto_errors = deferred("botocore.exceptions")
+    s3fs = deferred("s3fs")
+    zarr_storage = deferred("zarr.storage")
 
 
 @dataclass(frozen=True)
 class Folder(ABC):
     location: str  # an absolute path or a URL
+    root: str  # the location of the cache itself
 
     def __truediv__(self, name: str) -> Self:
         return replace(self, location=f"{self.location}/{name}")
@@ -29,7 +41,19 @@ class Folder(ABC):
 
     @abstractmethod
     def files(self) -> dict[str, float]:
-        """Map the relative name of each file at any depth to the time of its last change."""
+        """Map the relative name of each plain file at any depth to the time of its last change."""
+
+    def links(self) -> list[str]:
+        """List the links at any depth, without following them."""
+        return []
+
+    def link_on_the_way(self) -> str | None:
+        """Name the link, if any, among this folder and those above it inside the cache."""
+        return None
+
+    def is_file(self) -> bool:
+        """Say whether a file stands where this folder would. In object storage both can have one name."""
+        return False
 
     @abstractmethod
     def read(self, name: str) -> bytes | None:
@@ -48,37 +72,55 @@ class Folder(ABC):
     def delete(self, *names: str) -> None: ...
 
     @abstractmethod
-    def prune(self) -> None:
-        """Remove this folder and those inside it, as far as they hold no file."""
+    def remove_if_empty(self) -> None: ...
 
     @abstractmethod
     def zarr_store(self) -> "Store": ...
 
 
 class DiskFolder(Folder):
+    """It reads through links, but writes and deletes nothing through one."""
+
     def names(self) -> list[str]:
         try:
             return sorted(os.listdir(self.location))  # noqa: PTH208
         except (FileNotFoundError, NotADirectoryError):
             return []
 
-    def files(self) -> dict[str, float]:
-        found = {}
-        for inner, _, names in os.walk(self.location):
-            for path in (Path(inner, name) for name in names):
+    def _walk(self) -> Iterator[tuple[str, os.stat_result]]:
+        for inner, folders, files in os.walk(self.location):
+            for path in (Path(inner, name) for name in (*folders, *files)):
                 with suppress(FileNotFoundError):  # another job's temporary file
-                    found[path.relative_to(self.location).as_posix()] = path.stat().st_mtime
-        return found
+                    yield path.relative_to(self.location).as_posix(), path.lstat()
+
+    def files(self) -> dict[str, float]:
+        return {name: status.st_mtime for name, status in self._walk() if stat.S_ISREG(status.st_mode)}
+
+    def links(self) -> list[str]:
+        return [name for name, status in self._walk() if stat.S_ISLNK(status.st_mode)]
+
+    def link_on_the_way(self) -> str | None:
+        inside = Path(self.location).relative_to(self.root)
+        steps = [*reversed(inside.parents[:-1]), inside]
+        return next((step.as_posix() for step in steps if Path(self.root, step).is_symlink()), None)
+
+    def is_file(self) -> bool:
+        return Path(self.location).is_file()
+
+    def _changeable(self, name: str) -> Path:
+        if link := (self / name).link_on_the_way():
+            raise DataError(f"{self.root}/{link} is a link, through which featcache changes nothing")
+        return Path(self.location, name)
 
     def read(self, name: str) -> bytes | None:
         try:
             return Path(self.location, name).read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
 
     def write(self, name: str, content: bytes) -> None:
         def attempt() -> None:
-            with replacing(Path(self.location, name)) as partial:
+            with replacing(self._changeable(name)) as partial:
                 partial.write_bytes(content)
 
         try:
@@ -88,17 +130,15 @@ class DiskFolder(Folder):
 
     def delete(self, *names: str) -> None:
         for name in names:
-            Path(self.location, name).unlink(missing_ok=True)
+            self._changeable(name).unlink(missing_ok=True)
 
-    def prune(self) -> None:
-        for inner, _, _ in os.walk(self.location, topdown=False):
+    def remove_if_empty(self) -> None:
+        if Path(self.location).is_dir() and not self.link_on_the_way():
             with suppress(OSError):
-                Path(inner).rmdir()
+                Path(self.location).rmdir()
 
     def zarr_store(self) -> "Store":
-        from zarr.storage import LocalStore
-
-        return LocalStore(self.location)
+        return zarr_storage.LocalStore(self.location)
 
 
 class S3Folder(Folder):
@@ -106,21 +146,17 @@ class S3Folder(Folder):
 
     @property
     def _fs(self) -> Any:
-        from s3fs import S3FileSystem
-
-        return S3FileSystem(use_listings_cache=False)  # s3fs keeps one instance; other jobs write here too
+        return s3fs.S3FileSystem(use_listings_cache=False)  # s3fs keeps one instance; other jobs write here too
 
     @property
     def _key(self) -> str:
         return self.location.removeprefix("s3://")
 
     def check_access(self) -> None:
-        from botocore.exceptions import BotoCoreError
-
         bucket, _, prefix = self._key.partition("/")
         try:
             self._fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, MaxKeys=1)
-        except (BotoCoreError, OSError) as error:
+        except (boto_errors.BotoCoreError, OSError) as error:
             raise DataError(
                 f"{self.location}: {error}; check the bucket, the credentials and AWS_ENDPOINT_URL"
             ) from None
@@ -141,10 +177,10 @@ class S3Folder(Folder):
 
     def read_all(self, names: list[str]) -> list[bytes | None]:
         found = self._fs.cat_ranges([f"{self._key}/{name}" for name in names], None, None, on_error="return")
-        for each in found:
-            if isinstance(each, Exception) and not isinstance(each, FileNotFoundError):
-                raise each
-        return [None if isinstance(each, Exception) else each for each in found]
+        for answer in found:
+            if isinstance(answer, Exception) and not isinstance(answer, FileNotFoundError):
+                raise answer
+        return [None if isinstance(answer, Exception) else answer for answer in found]
 
     def write(self, name: str, content: bytes) -> None:
         self._fs.pipe_file(f"{self._key}/{name}", content)
@@ -154,24 +190,24 @@ class S3Folder(Folder):
             with suppress(FileNotFoundError):
                 self._fs.rm_file(f"{self._key}/{name}")
 
-    def prune(self) -> None:
+    def remove_if_empty(self) -> None:
         """Object storage has no empty folders."""
 
     def zarr_store(self) -> "Store":
-        from zarr.storage import FsspecStore
-
-        return FsspecStore(FsspecStore.from_url("s3://" + self._key.partition("/")[0]).fs, path=self._key)
+        bucket = zarr_storage.FsspecStore.from_url("s3://" + self._key.partition("/")[0])
+        return zarr_storage.FsspecStore(bucket.fs, path=self._key)
 
 
 def folder_at(location: str) -> Folder:
     if "://" not in location:
-        return DiskFolder(Path(location).expanduser().resolve().as_posix())
+        path = user_path(location).resolve().as_posix()
+        return DiskFolder(path, root=path)
     parts = urlsplit(location)
     if parts.scheme != "s3":
         raise UsageError(f"a cache is a folder or an s3:// URL, not a {parts.scheme}:// URL")
     if "@" in location or parts.query:
         raise UsageError("give the cache as s3://BUCKET/PATH, and credentials in the environment or ~/.aws")
     require_extra("s3fs", extra="s3", purpose="a cache in object storage")
-    folder = S3Folder(location.rstrip("/"))
+    folder = S3Folder(location.rstrip("/"), root=location.rstrip("/"))
     folder.check_access()
     return folder

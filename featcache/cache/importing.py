@@ -3,21 +3,27 @@
 import hashlib
 import logging
 from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from featcache.cache.api import ImportOptions, Transfer
-from featcache.cache.foreign import HDF5_SUFFIXES, TENSOR_SUFFIXES, ForeignSlide, read_foreign
+from featcache.cache.external_formats import HDF5_SUFFIXES, TENSOR_SUFFIXES, ExternalSlide, read_external
 from featcache.cache.recipe import Recipe, differences
 from featcache.cache.slide import SlideData, SlideRecord
 from featcache.cache.store import Cache, FeatureSet
+from featcache.cache.transfer import Imported
 from featcache.progress import progress_bar
-from featcache_stats.common.errors import DataError, SlideError, examples
+from featcache_stats.common.errors import DataError, SlideError, counted, examples
+from featcache_stats.common.spelling import spelled
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
+
+# What a file says of its slide beside the arrays, and a second import brings up to date.
+DESCRIPTION = ("patient_id", "footprint", "width", "height", "bounds_x", "bounds_y", "in_microns")
 
 
 def _feature_files(folder: Path) -> dict[str, Path]:
@@ -37,29 +43,30 @@ def _feature_files(folder: Path) -> dict[str, Path]:
     return dict(sorted(files.items()))
 
 
-def _recipe(slide: ForeignSlide, options: ImportOptions) -> Recipe:
+def _recipe(slide: ExternalSlide, name: str, encoder: str | None) -> Recipe:
     embedding = {
         "imported": True,
-        "encoder": options.encoder or slide.encoder or options.name,
+        "encoder": encoder or slide.encoder or name,
         "dimension": slide.features.shape[1],
         "magnification": slide.number("target_magnification"),
-        "patch_microns": slide.microns,
+        "patch_microns": slide.stated_microns,
     }
     return Recipe({key: value for key, value in embedding.items() if value is not None}, sampling={})
 
 
-def _usual_recipe(paths: list[Path], options: ImportOptions) -> Recipe:
+def _usual_recipe(paths: list[Path], name: str, encoder: str | None) -> Recipe:
     """Take the commonest recipe of the first few readable files, so that one odd file does not define the set."""
-    recipes, causes = [], []
+    recipes = []
+    causes = []
     for path in paths:
         try:
-            recipes.append(_recipe(read_foreign(path), options))
+            recipes.append(_recipe(read_external(path), name, encoder))
         except SlideError as error:
             causes.append(f"{path.name}: {error}")
         if len(recipes) == 5:
             break
     if not recipes:
-        raise DataError(f"no file in {options.folder} holds features; {causes[0]}")
+        raise DataError(f"no file in {paths[0].parent} holds features; {causes[0]}")
     counts = Counter(recipe.fingerprint for recipe in recipes)
     return max(recipes, key=lambda recipe: counts[recipe.fingerprint])
 
@@ -74,19 +81,21 @@ def _as_half(features: NDArray[Any]) -> NDArray[np.float16]:
 def _grid_step(coords: NDArray[Any]) -> float | None:
     """Find the usual distance between neighbours in a row or a column."""
     ordered = [coords[np.lexsort(coords.T[::order])].astype(float) for order in (1, -1)]
-    moves = np.concatenate([np.diff(each, axis=0) for each in ordered])
+    moves = np.concatenate([np.diff(positions, axis=0) for positions in ordered])
     steps = moves[(moves == 0).sum(axis=1) == 1].sum(axis=1)
     return Counter(steps.tolist()).most_common(1)[0][0] if len(steps) else None
 
 
-def _convert(slide_id: str, slide: ForeignSlide, slide_mpp: float | None) -> tuple[SlideRecord, SlideData]:
-    features, coords = _as_half(slide.features), slide.coords
+def _convert(slide_id: str, slide: ExternalSlide, slide_mpp: float | None) -> tuple[SlideRecord, SlideData]:
+    features = _as_half(slide.features)
+    coords = slide.coords
     mpp = slide.number("level0_mpp") or slide_mpp
-    footprint = slide.microns or slide.number("patch_size_level0")
+    footprint = None
     if coords is not None:
-        footprint = footprint or _grid_step(coords)
+        footprint = slide.microns or slide.number("patch_size_level0") or _grid_step(coords)
         if slide.microns and mpp:
-            coords, footprint = coords / mpp, slide.microns / mpp
+            coords = coords / mpp
+            footprint = slide.microns / mpp
         coords = np.rint(coords).astype(np.int32)
     patient_id = slide.attributes.get("patient_id")
     record = SlideRecord(
@@ -95,6 +104,12 @@ def _convert(slide_id: str, slide: ForeignSlide, slide_mpp: float | None) -> tup
         patient_id=patient_id if isinstance(patient_id, str) else None,
         footprint=footprint,
         mpp=mpp,
+        width=slide.integer("level0_width"),
+        height=slide.integer("level0_height"),
+        bounds_x=slide.integer("bounds_x") or 0,
+        bounds_y=slide.integer("bounds_y") or 0,
+        max_patches=slide.integer("max_patches"),
+        grid_patches=slide.integer("grid_patches"),
         in_microns=bool(slide.microns and not mpp),
         inputs={"coords": None if coords is None else hashlib.sha256(coords.tobytes()).hexdigest()[:32]},
         reader="import",
@@ -102,32 +117,49 @@ def _convert(slide_id: str, slide: ForeignSlide, slide_mpp: float | None) -> tup
     return record, SlideData(features=features, coords=coords)
 
 
-def _import_slide(features: FeatureSet, slide_id: str, path: Path, options: ImportOptions) -> SlideRecord:
-    slide = read_foreign(path)
-    if changes := differences(_recipe(slide, options).embedding, features.recipe.embedding):
-        raise SlideError(f"it differs from the rest of the set ({'; '.join(changes)})")
-    return features.commit(*_convert(slide_id, slide, options.slide_mpp))
+def _store(features: FeatureSet, record: SlideRecord, data: SlideData) -> SlideRecord:
+    stored = features.commit(record, data)
+    stated = {name: value for name in DESCRIPTION if (value := getattr(record, name)) is not None}
+    described = replace(stored, **stated)
+    if described != stored:
+        features.amend(described)
+    return described
 
 
-def import_folder(options: ImportOptions) -> Transfer:
-    files = _feature_files(Path(options.folder))
-    features = Cache(options.cache).create_set(options.name, _usual_recipe(list(files.values()), options))
-    before = features.records()
-    records, failures = [], {}
-    with progress_bar("Importing", total=len(files), unit="slide") as bar:
-        for slide_id, path in files.items():
-            try:
-                records.append(_import_slide(features, slide_id, path, options))
-            except SlideError as error:
-                failures[slide_id] = str(error)
-                features.record_failure(slide_id, str(error))
-                logger.warning("%s: %s", path.name, error)
-            bar.update()
+def _warn_of_copies(records: Sequence[SlideRecord]) -> None:
     by_content = defaultdict(list)
     for record in records:
         by_content[record.fingerprint].append(record.slide_id)
     for twins in by_content.values():
         if len(twins) > 1:
-            logger.warning("These files hold the same features: %s", examples(twins))
+            log.warning("These files hold the same features: %s", examples(twins))
+
+
+def import_folder(
+    folder: Path, cache: Cache, name: str, *, encoder: str | None = None, slide_mpp: float | None = None
+) -> Imported:
+    """Write each feature file under `folder` as a slide of the set `name`. A bad file fails alone."""
+    files = _feature_files(folder)
+    features = cache.create_set(name, _usual_recipe(list(files.values()), name, encoder))
+    before = features.records()
+    records = []
+    failures = {}
+    old_stamp_files = 0
+    with progress_bar("Importing", total=len(files), unit="slide") as bar:
+        for slide_id, path in files.items():
+            try:
+                slide = read_external(path)
+                if changes := differences(_recipe(slide, name, encoder).embedding, features.recipe.embedding):
+                    raise SlideError(f"it differs from the rest of the set ({'; '.join(changes)})")
+                records.append(_store(features, *_convert(slide_id, slide, slide_mpp)))
+                old_stamp_files += slide.old_stamp
+            except SlideError as error:
+                features.record_failure(slide_id, str(error))
+                failures[slide_id] = spelled(str(error))
+                log.warning("%s: %s", path.name, failures[slide_id])
+            bar.update()
+    if old_stamp_files:
+        log.info("In %s of STAMP 1, a step of 224 is taken as 256 µm, its default", counted(old_stamp_files, "file"))
+    _warn_of_copies(records)
     unchanged = sum(before.get(record.slide_id) == record for record in records)
-    return Transfer(features.name, written=len(records) - unchanged, unchanged=unchanged, failures=failures)
+    return Imported(features.name, written=len(records) - unchanged, unchanged=unchanged, failures=failures)

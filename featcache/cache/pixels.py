@@ -4,12 +4,15 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
+
+from featcache_stats.common.files import naming
 
 JPEG_QUALITY = 95
 
@@ -23,12 +26,17 @@ def decode_image(encoded: Any) -> NDArray[np.uint8]:
     return simplejpeg.decode_jpeg(encoded)
 
 
+def _discard(file: IO[bytes]) -> None:
+    with suppress(OSError):  # closing flushes, which fails again on a full disk
+        file.close()
+
+
 class PixelSpool:
     """A slide's compressed patches, held in a temporary file until its commit. Threads may add in any order."""
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        weakref.finalize(self, _discard, self._file)
         self._lock = threading.Lock()
         self._index: list[tuple[int, int, int]] = []
 
@@ -37,14 +45,14 @@ class PixelSpool:
 
     def add(self, row: int, encoded: bytes) -> None:
         """Keep the output of `encode_image` for the patch at `row` of the features."""
-        with self._lock:
+        with self._lock, naming(tempfile.gettempdir()):
             start = self._file.tell()
             self._index.append((row, start, start + self._file.write(encoded)))
 
     def arrays(self) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
         """Return the index (row, start, stop) and the bytes, both in row order whatever the order of adding."""
         index = np.array(sorted(self._index), dtype=np.int64)
-        with tempfile.TemporaryFile() as ordered:
+        with naming(tempfile.gettempdir()), tempfile.TemporaryFile() as ordered:
             for _, start, stop in index:
                 self._file.seek(start)
                 ordered.write(self._file.read(stop - start))
@@ -76,7 +84,8 @@ class KeptPixels:
         spans = self.index[:, 1:] if positions is None else self.index[list(positions), 1:]
         if not len(spans):
             return []
-        first, last = int(spans.min()), int(spans.max())
+        first = int(spans.min())
+        last = int(spans.max())
         if last - first > 8 * (spans[:, 1] - spans[:, 0]).sum():  # far apart, so one read would be mostly waste
             return self.read_bytes([slice(int(start), int(stop)) for start, stop in spans])
         (content,) = self.read_bytes([slice(first, last)])
@@ -84,4 +93,4 @@ class KeptPixels:
 
     def read(self, positions: Iterable[int] | None = None) -> NDArray[np.uint8]:
         """Decode the patches at `positions`, or all of them, as (k, side, side, 3)."""
-        return np.stack([decode_image(each) for each in self.encoded(positions)])
+        return np.stack([decode_image(encoded) for encoded in self.encoded(positions)])

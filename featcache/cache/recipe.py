@@ -17,7 +17,8 @@ def differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]
     """Describe each entry on which two parts of recipes differ, as in `mpp: 1.0 against 0.5`."""
     found = []
     for key in sorted({*ours, *theirs}):
-        left, right = ours.get(key), theirs.get(key)
+        left = ours.get(key)
+        right = theirs.get(key)
         if isinstance(left, Mapping) and isinstance(right, Mapping):
             found += [f"{key}.{inner}" for inner in differences(left, right)]
         elif json.dumps(left) != json.dumps(right):

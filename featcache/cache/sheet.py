@@ -14,8 +14,13 @@ from numpy.typing import NDArray
 
 from featcache.cache.pixels import encode_image
 from featcache.cache.slide import SlideRecord
-from featcache.cache.store import FeatureSet
+from featcache.cache.slide_store import SlideStore
+from featcache_stats.common.outputs import OutputKind, head_matches
 from featcache_stats.common.pages import write_page
+
+SLIDE_PAGE = OutputKind(
+    "a page of slides", recognise=head_matches(r"<!DOCTYPE html>\s.*<title>(Slides of |Dry run<).*\n\.cards figure \{")
+)
 
 SIDE = 400  # of a thumbnail, in pixels
 MOST_CARDS = 1000  # about 30 MB
@@ -66,7 +71,7 @@ def card(
     return Card(slide_id, {"patches": len(coords), **quality}, lambda: picture)
 
 
-def cached_card(features: FeatureSet, record: SlideRecord, label: str) -> Card:
+def cached_card(features: SlideStore, record: SlideRecord, label: str) -> Card:
     def draw(footprint: float, width: int) -> bytes:
         return _draw(features.thumbnail(record.slide_id), features.coords(record.slide_id), footprint, width)
 
@@ -80,7 +85,7 @@ def _deviations(cards: list[Card]) -> list[dict[str, float]]:
     """For each card, how far each measure lies from the cohort's median, in robust standard deviations."""
     found: list[dict[str, float]] = [{} for _ in cards]
     for measure, (_, logarithmic, least_spread) in MEASURES.items():
-        having = [index for index, each in enumerate(cards) if measure in each.measures]
+        having = [index for index, slide in enumerate(cards) if measure in slide.measures]
         if not having:
             continue
         values = np.array([cards[index].measures[measure] for index in having], dtype=float)
@@ -92,11 +97,11 @@ def _deviations(cards: list[Card]) -> list[dict[str, float]]:
     return found
 
 
-def _shown(each: Card, deviations: dict[str, float]) -> dict[str, Any]:
+def _shown(slide: Card, deviations: dict[str, float]) -> dict[str, Any]:
     return {
-        "slide_id": each.slide_id,
-        "picture": each.picture and b64encode(each.picture()).decode(),
-        "measures": {MEASURES[name][0]: each.measures[name] for name in deviations},
+        "slide_id": slide.slide_id,
+        "picture": slide.picture and b64encode(slide.picture()).decode(),
+        "measures": {MEASURES[name][0]: slide.measures[name] for name in deviations},
         "flags": [
             f"{'high' if far > 0 else 'low'} {MEASURES[name][0]}"
             for name, far in deviations.items()
@@ -109,6 +114,6 @@ def write_sheet(path: Path, title: str, cards: Iterable[Card], failures: Mapping
     every = list(cards)
     ranked = sorted(zip(every, _deviations(every), strict=True), key=lambda pair: -math.hypot(*pair[1].values()))
     shown = [_shown(*pair) for pair in ranked[:MOST_CARDS]]
-    write_page(
-        path, Path(__file__).with_name("sheet.html"), title=title, cards=shown, total=len(every), failures=failures
-    )
+    template = Path(__file__).with_name("sheet.html")
+    with SLIDE_PAGE.writing(path) as page:
+        write_page(page, template, title=title, cards=shown, total=len(every), failures=failures)

@@ -4,47 +4,78 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Literal
 
 from featcache.cache.folder import Folder, folder_at
-from featcache.cache.marker import MARKER, from_marker, group_json, to_marker
+from featcache.cache.marker import MARKER, group_json
+from featcache.cache.ownership import has_own_attributes, is_zarr_node
 from featcache.cache.recipe import Recipe, differences
-from featcache.cache.slide import SlideData, SlideRecord
-from featcache_stats.common.errors import DamagedSlideError, DataError, SlideError, UsageError, examples, suggestion
+from featcache.cache.slide import SlideRecord
+from featcache.cache.slide_store import NAME_RULE as NAME_RULE
+from featcache.cache.slide_store import SlideStore
+from featcache.cache.slide_store import is_valid_name as is_valid_name
+from featcache_stats.common.deferred import deferred
+from featcache_stats.common.errors import DamagedSlideError, DataError, UsageError, examples, require_extra, suggestion
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    import pandas as pd
+    from anndata import AnnData
 
-    from featcache.cache.pixels import KeptPixels
+    from featcache.cache import dataset, frames, wrong_colours
+    from featcache.cache.dataset import SlideDataset
+else:
+    dataset = deferred("featcache.cache.dataset")
+    frames = deferred("featcache.cache.frames")
+    wrong_colours = deferred("featcache.cache.wrong_colours")
 
 FORMAT_VERSION = 1
-FAILURES = ".failures"
-NAME_RULE = 'must be 1 to 240 bytes of printable text, without slashes, and not start with "." or "__"'
 
 
-def is_valid_name(name: str) -> bool:
-    """Say whether `name` can be that of a set or a slide: one zarr node, inside its parent."""
-    if not name.isprintable() or name == MARKER or name.startswith((".", "__")):
-        return False
-    return 0 < len(name.encode()) <= 240 and not {"/", "\\"} & set(name)
+def _is_set(marker: bytes | None) -> bool:
+    """Tell a set, however damaged, from a plain folder and from a zarr group that a user keeps in the cache."""
+    return marker is not None and (has_own_attributes(marker) or not is_zarr_node(marker))
+
+
+def _visible_names(folder: Folder) -> list[str]:
+    return [name for name in folder.names() if not name.startswith(".") and name != "lost+found"]
 
 
 class Cache:
-    """A zarr hierarchy of feature sets, in a folder or at an `s3://` URL."""
+    """A zarr hierarchy of feature sets.
+
+    Parameters
+    ----------
+    location : str or Path
+        A folder or an `s3://` URL.
+
+    Examples
+    --------
+    >>> import featcache
+    >>> from featcache.synthetic.features import example_cache
+    >>> cache = featcache.Cache(example_cache("cache"))
+    >>> cache.set_names()
+    ['example']
+    >>> cache.open_set().features("slide-1").shape
+    (20, 8)
+    """
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.location = os.fspath(location)
         self.folder = folder_at(self.location)
 
+    def __repr__(self) -> str:
+        return f"Cache({self.location!r})"
+
     def exists(self) -> bool:
+        """Say whether there is a cache at this location."""
         return self.folder.read(MARKER) is not None
 
     def set_names(self) -> list[str]:
+        """List the names of the sets, in order."""
         names = [name for name in self.folder.names() if is_valid_name(name)]
         markers = self.folder.read_all([f"{name}/{MARKER}" for name in names])
-        return [name for name, marker in zip(names, markers, strict=True) if marker is not None]
+        return [name for name, marker in zip(names, markers, strict=True) if _is_set(marker)]
 
     def sets(self, name: str | None = None) -> list[FeatureSet]:
         """Open the set `name`, or every set."""
@@ -55,25 +86,50 @@ class Cache:
             raise DataError(
                 f'{self.location} has no set "{name}", only {examples(names) or "none"}{suggestion(name, names)}'
             )
-        return [self._load(each) for each in names if name in (None, each)]
+        return [self._load(set_name) for set_name in names if name in (None, set_name)]
 
     def open_set(self, name: str | None = None) -> FeatureSet:
-        """Open the set `name`, or the only one that has slides."""
+        """Open one set.
+
+        Parameters
+        ----------
+        name : str, optional
+            Needed only where several sets have slides.
+
+        Returns
+        -------
+        FeatureSet
+
+        Examples
+        --------
+        >>> import featcache
+        >>> from featcache.synthetic.features import example_cache
+        >>> list(featcache.Cache(example_cache("cache")).open_set("example").records())
+        ['slide-1', 'slide-2', 'slide-3']
+        """
         found = self.sets(name)
         if len(found) > 1:  # a first try in which every slide failed leaves an empty set
-            found = [each for each in found if any(map(is_valid_name, each.folder.names()))] or found
+            found = [features for features in found if any(map(is_valid_name, features.folder.names()))] or found
         if not found:
             raise DataError(f"{self.location} holds no features yet; run featcache extract")
         if len(found) > 1:
-            names = examples((each.name for each in found), 20)
+            names = examples((features.name for features in found), 20)
             raise UsageError(f"{self.location} holds several sets ({names}); choose one with --features")
         return found[0]
 
     def find_set(self, name: str, recipe: Recipe) -> FeatureSet | None:
-        """Open the set `name` if there is one, writing nothing. One with another recipe is an error."""
+        """Open the set `name` if there is one, writing nothing. Another recipe or a user's folder is an error."""
         if not is_valid_name(name):
             raise UsageError(f"the set's name {name!r} {NAME_RULE}")
-        if (self.folder / name).read(MARKER) is None:
+        folder = self.folder / name
+        # Listed before the marker is looked for, since another job's slides appear only after its marker.
+        taken = _visible_names(folder) or folder.is_file() or folder.link_on_the_way()
+        if not _is_set(folder.read(MARKER)):
+            if taken:
+                raise DataError(
+                    f'{self.location} already holds "{name}", which is not a feature set; '
+                    "move it away, or choose another --name"
+                )
             return None
         found = self._load(name)
         if found.recipe.fingerprint != recipe.fingerprint:
@@ -85,8 +141,7 @@ class Cache:
         """Open the set `name`, making it and the cache if need be. Several jobs may do so at once."""
         if found := self.find_set(name, recipe):
             return found
-        # Listed before the marker is looked for, since another job's sets appear only after its marker.
-        strangers = [each for each in self.folder.names() if not each.startswith(".") and each != "lost+found"]
+        strangers = _visible_names(self.folder)  # before the marker is looked for, as above
         if not self.exists():
             if strangers:
                 raise DataError(
@@ -111,114 +166,115 @@ class Cache:
         raise DataError(f"{where} has a damaged {MARKER}, or is not featcache's; restore that file or delete the set")
 
 
-@dataclass(frozen=True)
-class FeatureSet:
-    """Slides embedded with one recipe. Every read is checked, and damage raises DamagedSlideError."""
+class FeatureSet(SlideStore):
+    """Slides embedded with one recipe, as `Cache.open_set` gives them.
 
-    cache: Cache
-    name: str
-    recipe: Recipe
+    `features`, `coords`, `quality`, `views`, `thumbnail`, `mask` and `pixels` each take a slide's id.
+    Every read is checked, and damage raises an error that names the slide.
 
-    @property
-    def folder(self) -> Folder:
-        return self.cache.folder / self.name
+    Examples
+    --------
+    >>> import featcache
+    >>> from featcache.synthetic.features import example_cache
+    >>> features = featcache.Cache(example_cache("cache")).open_set()
+    >>> features.coords("slide-1")[1].tolist()
+    [448, 0]
+    """
 
-    def records(self, slide_ids: list[str] | None = None) -> dict[str, SlideRecord]:
-        """Read the records of all finished slides in the order of their ids, or of those among `slide_ids`."""
-        ids = [each for each in (self.folder.names() if slide_ids is None else slide_ids) if is_valid_name(each)]
-        markers = zip(ids, self.folder.read_all([f"{each}/{MARKER}" for each in ids]), strict=True)
-        return {
-            each: from_marker(each, stored, self.recipe.fingerprint) for each, stored in markers if stored is not None
-        }
+    def __init__(self, cache: Cache, name: str, recipe: Recipe) -> None:
+        super().__init__(cache.folder, name, recipe)
+        self.cache = cache
 
-    def record(self, slide_id: str) -> SlideRecord:
-        if found := self.records([slide_id]):
-            return found[slide_id]
-        raise DataError(f'set "{self.name}" has no slide "{slide_id}"{suggestion(slide_id, self.folder.names())}')
+    def __repr__(self) -> str:
+        return f"{self.cache!r}.open_set({self.name!r})"
 
-    def commit(self, record: SlideRecord, data: SlideData) -> SlideRecord:
-        """Write a slide whole or not at all, in place of any other version of it, and return its full record."""
-        from featcache.cache.commit import commit_slide
+    def _usable(self, slide_ids: str | Iterable[str] | None) -> list[SlideRecord]:
+        """Read the records of these slides, or of all. A damaged slide is an error, never left out in silence."""
+        if slide_ids is None:
+            records = self.records()
+        else:
+            wanted = [slide_ids] if isinstance(slide_ids, str) else slide_ids
+            records = {slide_id: self.record(slide_id) for slide_id in wanted}
+        if not records:
+            raise DataError(f'set "{self.name}" has no slides to read')
+        for record in wrong_colours.with_wrong_colours_marked(self, records).values():
+            if record.damage:
+                raise DamagedSlideError(record.slide_id, self.name, record.damage)
+        return list(records.values())
 
-        if not is_valid_name(record.slide_id):
-            raise SlideError(f"its id {NAME_RULE}")
-        record = commit_slide(self.folder / record.slide_id, record, data, self.recipe.fingerprint)
-        self.clear_failure(record.slide_id)
-        return record
+    def dataset(self, slide_ids: Iterable[str] | None = None) -> SlideDataset:
+        """Offer the slides to your own training loop. Each is read when it is asked for.
 
-    def amend(self, record: SlideRecord, **changes: Any) -> None:
-        """Change entries of a finished slide's record that its arrays do not depend on, such as `patient_id`."""
-        (self.folder / record.slide_id).write_json(
-            MARKER, to_marker(replace(record, **changes), self.recipe.fingerprint)
-        )
+        Parameters
+        ----------
+        slide_ids : list of str, optional
+            Only these slides, in this order. By default all, in the order of their ids.
 
-    def read(self, record: SlideRecord, array: str, parts: list[slice]) -> list[NDArray[Any]]:
-        """Read runs of rows from one of a slide's arrays."""
-        from featcache.cache.arrays import read_array
+        Returns
+        -------
+        torch.utils.data.Dataset
+            An item is a dictionary with `slide_id`, `features` as (patches, d) float32, and, where the slide has
+            them, `coords` as (patches, 2) int64.
 
-        damage = record.damage
-        if damage is None:
-            if array not in record.shapes:
-                raise DataError(f'slide "{record.slide_id}" of set "{self.name}" has no {array} in the cache')
-            try:
-                return read_array(self.folder / record.slide_id / array, record.shapes[array], parts)
-            except ValueError as error:
-                damage = f"{array}: {error}"
-        raise DamagedSlideError(record.slide_id, self.name, damage)
+        Examples
+        --------
+        >>> import featcache
+        >>> from featcache.synthetic.features import example_cache
+        >>> slides = featcache.Cache(example_cache("cache")).open_set().dataset()
+        >>> len(slides), slides[0]["slide_id"], slides[0]["features"].shape
+        (3, 'slide-1', torch.Size([20, 8]))
+        """
+        return dataset.SlideDataset(self, self._usable(slide_ids))
 
-    def _whole(self, slide_id: str, array: str) -> NDArray[Any]:
-        return self.read(self.record(slide_id), array, [slice(None)])[0]
+    def slide_means(self, slide_ids: Iterable[str] | None = None) -> pd.DataFrame:
+        """Average each slide's features over its patches.
 
-    def features(self, slide_id: str) -> NDArray[Any]:
-        """Return (n, d) float16."""
-        return self._whole(slide_id, "features")
+        Parameters
+        ----------
+        slide_ids : list of str, optional
+            Only these slides, in this order. By default all, in the order of their ids.
 
-    def coords(self, slide_id: str) -> NDArray[Any]:
-        """Return (n, 2): x and y of each patch's top left corner at level 0."""
-        return self._whole(slide_id, "coords")
+        Returns
+        -------
+        pandas.DataFrame
+            One row a slide, indexed by `slide_id`, with the columns `feature_0`, `feature_1` and so on.
 
-    def views(self, slide_id: str) -> NDArray[Any]:
-        """Return (n, views, d) float16: the features of each patch's augmented views."""
-        return self._whole(slide_id, "views")
+        Examples
+        --------
+        >>> import featcache
+        >>> from featcache.synthetic.features import example_cache
+        >>> featcache.Cache(example_cache("cache")).open_set().slide_means().shape
+        (3, 8)
+        """
+        return frames.slide_means(self, self._usable(slide_ids))
 
-    def mask(self, slide_id: str) -> NDArray[Any]:
-        """Return the tissue mask, which spans the whole slide."""
-        return self._whole(slide_id, "mask")
+    def to_anndata(
+        self, slide_ids: Iterable[str] | None = None, *, level: Literal["patch", "slide"] = "patch"
+    ) -> AnnData:
+        """Load the set for scanpy and squidpy. It needs the extra `anndata`.
 
-    def quality(self, slide_id: str) -> dict[str, NDArray[Any]]:
-        """Return (n,) float32 for each quality measure; an imported slide has none."""
-        record = self.record(slide_id)
-        if not record.quality and not record.damage:
-            return {}
-        return dict(zip(sorted(record.quality), self.read(record, "quality", [slice(None)])[0].T, strict=True))
+        Parameters
+        ----------
+        slide_ids : list of str, optional
+            Only these slides, in this order. By default all, in the order of their ids.
+        level : {'patch', 'slide'}, default 'patch'
+            Whether an observation is a patch, or the mean of a slide's patches.
 
-    def thumbnail(self, slide_id: str) -> NDArray[Any]:
-        """Return (h, w, 3) uint8, which spans the whole slide."""
-        from featcache.cache.pixels import decode_image
+        Returns
+        -------
+        anndata.AnnData
+            `X` is float32, and `obs` has `slide_id` and any known `patient_id`. Patches also have their quality
+            measures in `obs`, and their centres in `obsm["spatial"]`.
 
-        return decode_image(self._whole(slide_id, "thumbnail"))
-
-    def pixels(self, slide_id: str) -> KeptPixels:
-        from featcache.cache.pixels import KeptPixels
-
-        record = self.record(slide_id)
-        return KeptPixels(self.read(record, "pixel_index", [slice(None)])[0], partial(self.read, record, "pixels"))
-
-    @property
-    def _failures(self) -> Folder:
-        return self.cache.folder / FAILURES / self.name
-
-    def failures(self) -> dict[str, str]:
-        """Map each slide whose last extraction failed to the cause."""
-        ids = [each for each in self._failures.names() if is_valid_name(each)]
-        return {each: json.loads(cause) for each, cause in zip(ids, self._failures.read_all(ids), strict=True) if cause}
-
-    def record_failure(self, slide_id: str, cause: str) -> None:
-        """Keep the cause for `featcache info`. It must name no folder, since folder names can identify a patient."""
-        if is_valid_name(slide_id):
-            self._failures.write_json(slide_id, cause)
-
-    def clear_failure(self, slide_id: str) -> None:
-        if self._failures.read(slide_id) is not None:
-            self._failures.delete(slide_id)
-            (self.cache.folder / FAILURES).prune()
+        Examples
+        --------
+        >>> import featcache
+        >>> from featcache.synthetic.features import example_cache
+        >>> featcache.Cache(example_cache("cache")).open_set().to_anndata().shape
+        (60, 8)
+        """
+        if level not in ("patch", "slide"):
+            raise UsageError(f'`level` is "patch" or "slide", not {level!r}')
+        require_extra("anndata", extra="anndata", purpose="to_anndata")
+        convert = frames.patch_anndata if level == "patch" else frames.slide_anndata
+        return convert(self, self._usable(slide_ids))

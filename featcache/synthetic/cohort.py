@@ -11,15 +11,17 @@ from featcache.progress import progress_bar
 from featcache.synthetic.slides import write_slide
 from featcache.synthetic.tissue import draw_tissue
 from featcache_stats.common.cpus import usable_cpus
+from featcache_stats.common.outputs import OutputKind, head_matches
 
 MPP = 0.5
+SYNTHETIC_SLIDE = OutputKind("a synthetic slide", recognise=head_matches(r"II\*.*Aperio Image Library \(synthetic\)"))
 
 
 def planted_cohort(patients: int, *, seed: int = 0, shuffled: bool = False) -> tuple[pd.DataFrame, dict[str, float]]:
     """Return a clinical table, and each patient's hidden aggressiveness as a standard normal.
 
     Survival depends on that and on age. The grade is a noisy reading of it, so the slides add to the grade.
-    With `shuffled`, the outcomes are dealt out at random and nothing predicts them.
+    With `shuffled`, the outcomes are permuted and nothing predicts them.
     """
     rng = np.random.default_rng(seed)
     hidden = rng.normal(size=patients)
@@ -48,7 +50,8 @@ def write_slides(folder: Path, aggressiveness: Mapping[str, float], *, size: tup
     def write(number: int, slide_id: str) -> None:
         nuclei = 2000 * np.exp(0.45 * aggressiveness[slide_id])
         pixels = draw_tissue(*size, mpp=MPP, seed=seed * len(aggressiveness) + number, nuclei=nuclei, fill=0.65)
-        write_slide(folder / f"{slide_id}.svs", pixels, mpp=MPP)
+        with SYNTHETIC_SLIDE.writing(folder / f"{slide_id}.svs") as partial:
+            write_slide(partial, pixels, mpp=MPP)
 
     folder.mkdir(parents=True, exist_ok=True)
     with (

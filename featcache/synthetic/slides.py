@@ -94,7 +94,9 @@ def _jpeg2000(tile: cv2.typing.MatLike, codec: Codec) -> bytes:
 
 def _split_jpeg(jpeg: bytes) -> tuple[bytes, bytes]:
     """Split a JPEG into the tables that all tiles share and the rest, dropping its application markers."""
-    tables, frame, start = b"", b"", len(_START)
+    tables = b""
+    frame = b""
+    start = len(_START)
     while (marker := jpeg[start + 1]) != _SCAN:
         end = start + 2 + int.from_bytes(jpeg[start + 2 : start + 4])
         if marker in _TABLES:

@@ -25,3 +25,7 @@ def slide_data(rows=40, dimension=8, seed=0, *, kept=()):
 def slide_record(slide_id="a", fingerprint="one", **others):
     sizes = {"footprint": 448.0, "mpp": 0.5, "width": 5000, "height": 5000}
     return SlideRecord(slide_id=slide_id, fingerprint=fingerprint, **sizes | others)
+
+
+def snapshot(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -1,11 +1,15 @@
+import subprocess
+import sys
+
 import h5py
 import numpy as np
 import pytest
 import torch
 
 import featcache
+from featcache.cache.recipe import Recipe
 from featcache.cache.store import Cache
-from tests.cache.helpers import slide_data, slide_record
+from tests.cache.helpers import slide_data, slide_record, snapshot
 
 FEATURES = np.arange(24, dtype=np.float32).reshape(6, 4)
 GRID = np.array([[0, 0], [1, 0], [2, 0], [0, 1], [1, 1], [5, 1]])
@@ -118,7 +122,7 @@ def test_two_encoders_folders_are_not_mixed(cli, folder, root):
 @pytest.mark.parametrize(("layout", "key", "unit"), [("clam", "features", 1), ("stamp", "feats", 0.5)])
 def test_export_and_back(cli, root, features, tmp_path, layout, key, unit):
     data = slide_data()
-    features.commit(slide_record(patient_id="007"), data)
+    features.commit(slide_record(patient_id="007", bounds_x=1200, bounds_y=-30), data)
     cli("export", root, "--out", tmp_path / "out", "--layout", layout)
     with h5py.File(tmp_path / "out/a.h5") as file:
         np.testing.assert_array_equal(file[key], data.features)
@@ -127,3 +131,114 @@ def test_export_and_back(cli, root, features, tmp_path, layout, key, unit):
     back = imported(tmp_path / "out", tmp_path / "back")
     np.testing.assert_array_equal(back.coords("a"), data.coords)
     assert (back.record("a").footprint, back.record("a").patient_id) == (448, "007")
+    assert (back.record("a").bounds_x, back.record("a").bounds_y, back.record("a").width) == (1200, -30, 5000)
+
+
+def test_a_second_import_brings_bounds_that_the_first_lacked(folder, root):
+    write_h5(folder / "a.h5", features=FEATURES, coords=GRID)
+    imported(folder, root)
+    write_h5(folder / "a.h5", {"bounds_x": 7}, features=FEATURES, coords=GRID)
+    assert imported(folder, root).record("a").bounds_x == 7
+
+
+@pytest.mark.parametrize(
+    ("grid", "attributes"),
+    [
+        (GRID, {"extractor": "STAMP-extract-1.1.1_xiyuewang-ctranspath-7c998680"}),
+        (GRID, {"tile_size": 224, "unit": "px"}),
+        (GRID, {}),
+        (GRID * 3, {}),
+    ],
+)
+def test_a_step_of_224_in_old_stamp_files_is_256_microns(folder, root, grid, attributes):
+    write_h5(folder / "a.h5", attributes, feats=FEATURES, coords=grid * 224)
+    assert imported(folder, root).record("a").in_microns
+    features = imported(folder, root, slide_mpp=0.25)
+    np.testing.assert_array_equal(features.coords("a"), grid * 1024)
+    assert features.record("a").footprint == 1024
+
+
+@pytest.mark.parametrize(("key", "step"), [("features", 224), ("feats", 256)])
+def test_other_files_without_a_unit_are_in_pixels(folder, root, key, step):
+    write_h5(folder / "a.h5", coords=GRID * step, **{key: FEATURES})
+    np.testing.assert_array_equal(imported(folder, root, slide_mpp=0.25).coords("a"), GRID * step)
+
+
+@pytest.mark.parametrize("vector", [FEATURES[1], FEATURES[1:2]])
+def test_a_slide_encoders_vector_is_a_bag_of_one_without_a_position(folder, root, vector):
+    write_h5(folder / "a.h5", coord_attributes={"patch_size_level0": 512}, features=vector, coords=GRID * 512)
+    features = imported(folder, root)
+    np.testing.assert_array_equal(features.features("a"), FEATURES[1:2])
+    assert "coords" not in features.record("a").shapes
+
+
+@pytest.mark.parametrize(
+    ("encoder", "dimension", "extractor"),
+    [
+        ("MahmoodLab/UNI2-h", 1536, "uni2"),
+        ("uni_v1", 1024, "uni"),
+        ("paige-ai/Virchow", 1280, "virchow"),
+        ("paige-ai/Virchow", 2560, "virchow-full"),
+        ("paige-ai/Virchow2", 1280, "virchow2"),
+        ("paige-ai/Virchow2", 2560, "paige-ai/Virchow2"),
+        ("owkin/phikon", 768, "owkin/phikon"),
+    ],
+)
+def test_stamp_gets_its_own_name_for_an_encoder(cli, root, tmp_path, encoder, dimension, extractor):
+    Cache(root).create_set("set", Recipe({"encoder": encoder}, {})).commit(slide_record(), slide_data(2, dimension))
+    notices = cli("export", root, "--out", tmp_path / "out", "--layout", "stamp").stderr
+    with h5py.File(tmp_path / "out/a.h5") as file:
+        assert file.attrs["extractor"] == extractor
+    assert ("--pooling class" in notices) == (extractor == "paige-ai/Virchow2")
+
+
+def add_dataset(path):
+    with h5py.File(path, "a") as file:
+        file["attention"] = np.ones(3)
+
+
+def change_a_value(path):
+    with h5py.File(path, "a") as file:
+        file["coords"][0, 0] = 1
+
+
+def make_link(path):
+    path.rename(path.with_name("elsewhere"))
+    path.symlink_to("elsewhere")
+
+
+def write_trident(path):
+    write_h5(path, coord_attributes={"name": "b", "patch_size": 256}, features=FEATURES, coords=GRID)
+    with h5py.File(path, "a") as file:
+        file["features"].attrs.update(name="b", encoder="uni_v1")
+
+
+@pytest.mark.parametrize("layout", ["clam", "stamp"])
+@pytest.mark.parametrize("change", [add_dataset, change_a_value, make_link, write_trident])
+def test_export_overwrites_only_an_unchanged_export(cli, root, features, tmp_path, layout, change):
+    for slide_id in "ab":
+        features.commit(slide_record(slide_id, patient_id="Zoë"), slide_data())
+    out = tmp_path / "out"
+    for _ in range(2):
+        cli("export", root, "--out", out, "--layout", layout, "--overwrite")
+    assert sorted(snapshot(out)) == ["a.h5", "b.h5"]
+    change(out / "b.h5")
+    before = snapshot(out)
+    assert "b.h5" in cli("export", root, "--out", out, "--overwrite", status=1).stderr
+    assert snapshot(out) == before
+
+
+@pytest.mark.parametrize("command", ["export", "import"])
+def test_a_full_disk_is_a_message_with_the_path(root, features, folder, tmp_path, command):
+    features.commit(slide_record(), slide_data(400, 64))
+    write_h5(folder / "a.h5", features=np.ones((400, 64)))
+    out = tmp_path / "out"
+    words = [root, "--out", out] if command == "export" else [folder, "--cache", out, "--name", "set"]
+    script = (
+        "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)); "
+        "from featcache_cli.main import main; main()"
+    )
+    ended = subprocess.run([sys.executable, "-B", "-c", script, command, *words], capture_output=True, text=True)
+    assert ended.returncode == 1
+    assert ended.stderr.startswith(f"Error: {out}/")
+    assert not list(out.rglob("*.partial"))

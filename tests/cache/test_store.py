@@ -128,7 +128,7 @@ def test_ids_that_are_not_one_node_are_refused(features, slide_id):
 
 
 def test_a_set_keeps_one_recipe(root, features):
-    with pytest.raises(DataError, match=r"embedding.mpp: 1.0 against 0.5.*--name"):
+    with pytest.raises(DataError, match=r"embedding.mpp: 1.0 against 0.5.*`name`"):
         Cache(root).create_set("set", Recipe({**RECIPE.embedding, "mpp": 0.5}, RECIPE.sampling))
 
 
@@ -140,7 +140,7 @@ def test_a_folder_of_other_files_is_not_made_a_cache(tmp_path):
 
 def test_choosing_among_sets(root, features):
     Cache(root).create_set("resnet18", RECIPE)
-    with pytest.raises(UsageError, match=r"resnet18, set.*--features"):
+    with pytest.raises(UsageError, match=r"resnet18, set.*`features`"):
         Cache(root).open_set()
     with pytest.raises(DataError, match='did you mean "resnet18"'):
         Cache(root).open_set("resnet")

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+import featcache
 from featcache.cache.store import Cache
 from featcache_stats.common.errors import DamagedSlideError
 from tests.cache.helpers import RECIPE, slide_data, slide_record
@@ -81,3 +82,26 @@ def test_the_page_puts_outliers_first_and_keeps_text_as_text(cli, root, features
     assert "z<script>" not in page
     assert page.index("z&lt;script&gt;") < page.index("low patch count") < page.index("<b>s")
     assert page.count("data:image/jpeg") == 7
+
+
+def test_info_names_partial_slides_and_export_keeps_them_so(cli, root, features, tmp_path):
+    features.commit(slide_record("a", max_patches=40, grid_patches=1200), slide_data(40))
+    features.commit(slide_record("b", grid_patches=40), slide_data(40, seed=1))
+    report = cli("info", root).stdout
+    assert "a: 40 of 1,200 patches" in report
+    assert "partial: 1 slide;" in report
+    assert "b:" not in report
+    assert "sample of the patches is cached for 1 slide: a" in cli("export", root, "--out", tmp_path / "h5").stderr
+    cli("import", tmp_path / "h5", "--cache", root, "--name", "back")
+    assert featcache.info(root).to_frame()["partial"].tolist() == [True, False, True, False]
+
+
+def test_results_show_as_text_and_tables_in_a_notebook(root, features, tmp_path):
+    features.commit(slide_record("<b>"), slide_data())
+    results = [featcache.info(root, slides=True), featcache.export(root, out=tmp_path / "h5")]
+    flip(root / "set/<b>/features/c.0.0")
+    results += [featcache.verify(root), featcache.remove(root, slide="<b>")]
+    pages = [result._repr_html_() for result in results]
+    assert ["<table" in page for page in pages] == [True, False, True, False]
+    assert not any("<b>" in page for page in pages)
+    assert "Removed 1 slide" in pages[-1]

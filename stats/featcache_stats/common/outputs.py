@@ -47,8 +47,9 @@ def _receipts(folder: Path) -> str:
         return ""
 
 
-def _add_receipt(folder: Path, receipt: str) -> None:
-    if (folder / RECEIPTS).is_symlink() or receipt in _receipts(folder):
+def _add_receipt(output: Path, receipt: str) -> None:
+    folder = output.parent
+    if (folder / RECEIPTS).is_symlink() or (output.exists() and receipt in _receipts(folder)):
         return
     # In a shared folder the receipts may be a colleague's. The output is then written, but not replaced later.
     with suppress(PermissionError), (folder / RECEIPTS).open("a") as file:
@@ -68,6 +69,9 @@ class OutputKind:
 
     recognise: Callable[[Path], bool] | None = None
     """Tells from its content that a file without a receipt is of this kind, as those of version 0.1 are."""
+
+    keeps_receipts: bool = True
+    """False for a format that holds a checksum of its own, which `recognise` then checks."""
 
     def _receipt(self, path: Path, content: Path) -> str:
         return f"{_text_hash(path.name)} {_text_hash(self.name)} {_content_hash(content)}"
@@ -106,7 +110,8 @@ class OutputKind:
         with replacing(path) as partial:
             yield partial
             self.check(path, root=root)  # the block may have taken long
-            _add_receipt(path.parent, self._receipt(path, partial))
+            if self.keeps_receipts:
+                _add_receipt(path, self._receipt(path, partial))
 
     def remove(self, *paths: Path, root: Path | None = None) -> None:
         """Delete those of the paths that are unchanged files of this kind, and leave the others."""

@@ -1,0 +1,184 @@
+"""Reading and writing the slides of one set. Listing them imports neither zarr nor NumPy."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from featcache.cache.folder import Folder
+from featcache.cache.marker import MARKER, from_marker, to_marker
+from featcache.cache.ownership import has_own_attributes, slide_contents
+from featcache.cache.recipe import Recipe
+from featcache.cache.slide import SlideData, SlideRecord
+from featcache_stats.common.deferred import deferred
+from featcache_stats.common.errors import DamagedSlideError, DataError, SlideError, suggestion
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from featcache.cache import arrays, commit, pixels
+    from featcache.cache.pixels import KeptPixels
+else:
+    arrays = deferred("featcache.cache.arrays")
+    commit = deferred("featcache.cache.commit")
+    pixels = deferred("featcache.cache.pixels")
+
+FAILURES = ".failures"
+NAME_RULE = 'must be 1 to 240 bytes of printable text, without slashes, and not start with "." or "__"'
+
+
+def is_valid_name(name: str) -> bool:
+    """Say whether `name` can be that of a set or a slide: one zarr node, inside its parent."""
+    if not name.isprintable() or name == MARKER or name.startswith((".", "__")):
+        return False
+    return 0 < len(name.encode()) <= 240 and not {"/", "\\"} & set(name)
+
+
+@dataclass(frozen=True)
+class SlideStore:
+    """The slides of a set, one at a time. Every read is checked, and damage raises DamagedSlideError."""
+
+    root: Folder  # of the cache
+    name: str
+    recipe: Recipe
+
+    @property
+    def folder(self) -> Folder:
+        return self.root / self.name
+
+    def records(self, slide_ids: Iterable[str] | None = None) -> dict[str, SlideRecord]:
+        """Read the records of the finished slides.
+
+        Parameters
+        ----------
+        slide_ids : list of str, optional
+            Only these slides, in this order. By default all, in the order of their ids.
+
+        Returns
+        -------
+        dict
+            A `SlideRecord` for each slide id that the set has.
+        """
+        names = list(filter(is_valid_name, self.folder.names() if slide_ids is None else slide_ids))
+        markers = zip(names, self.folder.read_all([f"{name}/{MARKER}" for name in names]), strict=True)
+        return {
+            name: from_marker(name, marker, self.recipe.fingerprint)
+            for name, marker in markers
+            if marker is not None and self._is_slide(name, marker)
+        }
+
+    def _is_slide(self, name: str, marker: bytes) -> bool:
+        """Tell a slide, however damaged, from a zarr group that a user keeps in the set."""
+        return has_own_attributes(marker) or MARKER not in slide_contents(self.folder / name).others
+
+    def record(self, slide_id: str) -> SlideRecord:
+        """Read one slide's record: its patient, scale, size and how it was made."""
+        if found := self.records([slide_id]):
+            return found[slide_id]
+        raise DataError(f'set "{self.name}" has no slide "{slide_id}"{suggestion(slide_id, self.folder.names())}')
+
+    def obstacle(self, slide_id: str) -> str | None:
+        """Say why a slide cannot be written, or give None. Asking first saves embedding it in vain."""
+        if not is_valid_name(slide_id):
+            return f"its id {NAME_RULE}"
+        obstacle = slide_contents(self.folder / slide_id).obstacle
+        return obstacle and f"{obstacle}; move that away"
+
+    def commit(self, record: SlideRecord, data: SlideData) -> SlideRecord:
+        """Write a slide whole or not at all, in place of any other version of it, and return its full record."""
+        if obstacle := self.obstacle(record.slide_id):
+            raise SlideError(obstacle)
+        record = commit.commit_slide(self.folder / record.slide_id, record, data, self.recipe.fingerprint)
+        self.clear_failure(record.slide_id)
+        return record
+
+    def amend(self, record: SlideRecord, **changes: Any) -> None:
+        """Change entries of a finished slide's record that its arrays do not depend on, such as `patient_id`."""
+        marker = to_marker(replace(record, **changes), self.recipe.fingerprint)
+        (self.folder / record.slide_id).write_json(MARKER, marker)
+
+    def read(self, record: SlideRecord, array: str, parts: list[slice]) -> list[NDArray[Any]]:
+        """Read runs of rows from one of a slide's arrays."""
+        damage = record.damage
+        if damage is None:
+            if array not in record.shapes:
+                raise DataError(f'slide "{record.slide_id}" of set "{self.name}" has no {array} in the cache')
+            try:
+                return arrays.read_array(self.folder / record.slide_id / array, record.shapes[array], parts)
+            except ValueError as error:
+                damage = f"{array}: {error}"
+        raise DamagedSlideError(record.slide_id, self.name, damage)
+
+    def whole(self, record: SlideRecord, array: str) -> NDArray[Any]:
+        """Read all of one of a slide's arrays."""
+        return self.read(record, array, [slice(None)])[0]
+
+    def features(self, slide_id: str) -> NDArray[Any]:
+        """Return (n, d) float16."""
+        return self.whole(self.record(slide_id), "features")
+
+    def coords(self, slide_id: str) -> NDArray[Any]:
+        """Return (n, 2): x and y of each patch's top left corner at level 0."""
+        return self.whole(self.record(slide_id), "coords")
+
+    def views(self, slide_id: str) -> NDArray[Any]:
+        """Return (n, views, d) float16: the features of each patch's augmented views."""
+        return self.whole(self.record(slide_id), "views")
+
+    def mask(self, slide_id: str) -> NDArray[Any]:
+        """Return the tissue mask, which spans the whole slide."""
+        return self.whole(self.record(slide_id), "mask")
+
+    def quality(self, slide_id: str) -> dict[str, NDArray[Any]]:
+        """Return (n,) float32 for each quality measure; an imported slide has none."""
+        record = self.record(slide_id)
+        if not record.quality and not record.damage:
+            return {}
+        return dict(zip(sorted(record.quality), self.whole(record, "quality").T, strict=True))
+
+    def thumbnail(self, slide_id: str) -> NDArray[Any]:
+        """Return (h, w, 3) uint8, which spans the whole slide."""
+        return pixels.decode_image(self.whole(self.record(slide_id), "thumbnail"))
+
+    def pixels(self, slide_id: str) -> KeptPixels:
+        """Return the patches whose pixels were kept; their `read()` gives (k, side, side, 3) uint8."""
+        record = self.record(slide_id)
+        return pixels.KeptPixels(self.whole(record, "pixel_index"), partial(self.read, record, "pixels"))
+
+    @property
+    def _failures(self) -> Folder:
+        return self.root / FAILURES / self.name
+
+    def failures(self) -> dict[str, str]:
+        """Map each slide whose last extraction failed to the cause."""
+        names = list(filter(is_valid_name, self._failures.names()))
+        causes = zip(names, map(_cause, self._failures.read_all(names)), strict=True)
+        return {name: cause for name, cause in causes if cause is not None}
+
+    def _may_note(self, slide_id: str) -> bool:
+        if not is_valid_name(slide_id) or (self._failures / slide_id).link_on_the_way():
+            return False
+        stored = self._failures.read(slide_id)
+        return not stored or _cause(stored) is not None
+
+    def record_failure(self, slide_id: str, cause: str) -> None:
+        """Keep the cause for `featcache info`. It must name no folder, since folder names can identify a patient."""
+        if self._may_note(slide_id):
+            self._failures.write_json(slide_id, cause)
+
+    def clear_failure(self, slide_id: str) -> None:
+        if self._failures.read(slide_id) is not None and self._may_note(slide_id):
+            self._failures.delete(slide_id)
+            self._failures.remove_if_empty()
+            (self.root / FAILURES).remove_if_empty()
+
+
+def _cause(stored: bytes | None) -> str | None:
+    with suppress(ValueError):
+        if isinstance(cause := json.loads(stored or b""), str):
+            return cause
+    return None
