@@ -72,7 +72,7 @@ def remove_slides(sets: Sequence[SlideStore], slide_ids: Collection[str]) -> lis
         known = {slide_id for features in sets for slide_id in features.records()}
         raise DataError(f"nothing was removed: there is no slide {examples(unknown)}{suggestion(unknown[0], known)}")
     for features, slide_id in found:
-        _refuse_link(features.folder / slide_id)
+        _refuse_link(features.folder / slide_id / MARKER)
     return [path for features, slide_id in found for path in _delete_slide(features, slide_id)]
 
 
