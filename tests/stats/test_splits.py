@@ -93,3 +93,56 @@ def test_a_stray_word_is_not_a_fold():
         from_file(outcome, folds, seed=0)
     with pytest.raises(DataError, match="names no patient"):
         from_file(outcome, folds.assign(patient_id=""), seed=0)
+
+
+PATIENTS = [f"P{row:04}" for row in range(60)]
+SLIDES = {f"{patient}_{stain}": patient for patient in PATIENTS for stain in "ab"}
+
+
+def read_splits(source, slides=SLIDES):
+    splits = from_file(outcome_of(cohort(60), **SURVIVAL), source, seed=0, slides=slides)
+    return [[rows.tolist() for rows in (split.train, split.validation, split.test)] for split in splits]
+
+
+def lists(path, **roles):
+    pd.DataFrame({role: pd.Series(ids) for role, ids in roles.items()}).to_csv(path)
+    return path
+
+
+def test_clams_lists_of_slides_and_its_table_of_booleans(tmp_path):
+    expected = [[list(range(40)), list(range(40, 50)), list(range(50, 60))]]
+    ids = list(SLIDES)
+    assert read_splits(lists(tmp_path / "splits_0.csv", train=ids[:80], val=ids[80:100], test=ids[100:])) == expected
+    flags = pd.DataFrame(np.repeat(np.eye(3, dtype=bool), [80, 20, 20], axis=0), ids, ["train", "val", "test"])
+    flags.to_csv(tmp_path / "splits_0_bool.csv")
+    assert read_splits(tmp_path / "splits_0_bool.csv") == read_splits(flags) == expected
+    assert read_splits(tmp_path) == expected
+
+    numbered = lists(tmp_path / "numbers.csv", train=range(40), val=range(40, 50), test=range(50, 60))
+    assert read_splits(numbered, {str(row): patient for row, patient in enumerate(PATIENTS)}) == expected
+
+
+def test_a_list_that_parts_a_patients_slides_is_refused(tmp_path):
+    with pytest.raises(DataError, match="patient P0040 is in both train and test"):
+        read_splits(lists(tmp_path / "splits.csv", train=list(SLIDES)[:81], test=list(SLIDES)[81:]))
+
+
+@pytest.mark.parametrize("tested", [["val"], ["val", "test"]])
+def test_survpaths_validation_patients_are_tested_and_choose_nothing(tmp_path, tested):
+    for fold in (10, 2):
+        held_out = PATIENTS[fold : fold + 15]
+        lists(
+            tmp_path / f"splits_{fold}.csv", train=sorted({*PATIENTS} - {*held_out}), **dict.fromkeys(tested, held_out)
+        )
+    for fold, (train, validation, test) in zip((2, 10), read_splits(tmp_path), strict=True):
+        assert test == list(range(fold, fold + 15))
+        assert validation
+        assert sorted(train + validation + test) == list(range(60))
+
+
+@pytest.mark.parametrize("columns", [["case_id", "slide_id"], ["slide_id"]])
+def test_patho_benchs_column_for_each_fold(columns):
+    table = pd.DataFrame({"case_id": SLIDES.values(), "slide_id": SLIDES.keys()})[columns]
+    for fold in range(3):
+        table[f"fold_{fold}"] = np.where(np.arange(120) // 40 == fold, "test", "train")
+    assert [test for _, _, test in read_splits(table)] == np.arange(60).reshape(3, 20).tolist()

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from featcache_stats.common.errors import DataError, examples, suggestion
 
@@ -30,6 +31,7 @@ _NUMBER_WITH = {
     ",": re.compile(_NUMBER.format(mark=",", group="."), re.ASCII),
 }
 _BARCODE = re.compile(r"TCGA-([A-Z0-9]{2})-[A-Z0-9]{4}(?=$|[-._])", re.IGNORECASE)
+_TOTAL = re.compile(r"((grand )?totals?|sum|mean|average)(:.*| \(.*\)| (\d+ ?)?(slides|patients|cases|files)?)?")
 _CODED = re.compile(r"(\d+) ?: ?(\D.*)")
 
 
@@ -38,6 +40,7 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).replace("−", "-").casefold().split()).removesuffix(".")
 
 
+@lru_cache(maxsize=1 << 16)  # every look-up of a column asks this of every header
 def name_key(name: str) -> str:
     """Make "Days to death", "days_to_death" and "days.to.death" equal."""
     return re.sub(r"[\s_.-]+", "", folded(name))
@@ -45,6 +48,11 @@ def name_key(name: str) -> str:
 
 def is_missing(text: str) -> bool:
     return folded(text) in MISSING
+
+
+def is_total(text: str) -> bool:
+    """Whether the text labels a row of totals, as "Total", "Sum:" and "Total (40 slides)" do."""
+    return bool(_TOTAL.fullmatch(folded(text)))
 
 
 def number(text: str, mark: str) -> float | None:
@@ -88,7 +96,8 @@ def pick(typed: str, values: Iterable[str], *, context: str) -> set[str]:
             answering.setdefault(key, set()).add(value)
     if "" in known:
         answering["na"] = {""}
-    pieces, picked = typed.split(","), set()
+    pieces = typed.split(",")
+    picked: set[str] = set()
     while pieces:
         heads = [category_key(",".join(pieces[:length])) for length in range(1, len(pieces) + 1)]
         length = max((length for length, head in enumerate(heads, 1) if head in answering), default=0)

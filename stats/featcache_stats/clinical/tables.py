@@ -1,27 +1,21 @@
 """Reading one table as people save it, and writing one that a spreadsheet opens safely."""
 
-import csv
-import io
-import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from featcache_stats.clinical.cells import folded, is_missing, name_key, number
+from featcache_stats.clinical.cells import folded, is_missing, is_total, looks_numeric, name_key, number
+from featcache_stats.clinical.files import FORMULA, HEADER_WITHIN, Sheet, cell_text, file_and_sheet, read_sheets
 from featcache_stats.common.errors import DataError, UsageError, examples, suggestion
 from featcache_stats.common.files import replacing
 
-MAX_BYTES = 256 * 2**20
-HEADER_WITHIN = 50  # rows
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls")
+log = logging.getLogger(__name__)
 
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
-
-Rows = list[list[str]]
+IsKey = Callable[[str], bool]
 
 
 @dataclass(frozen=True)
@@ -31,16 +25,22 @@ class Table:
     name: str
     cells: pd.DataFrame
     separator: str = ""
+    row_names: pd.Series | None = None  # a first column without a name, as R and pandas write their index
+    aliases: Mapping[str, str] = field(default_factory=dict)  # the header that each further name's key stands for
+    other_sheets: tuple["Table", ...] = ()  # a workbook's later sheets that have one of the keys too
 
     def find(self, *names: str) -> str | None:
         """The header of the first of `names` that the table has, whatever its case and spacing."""
         for name in names:
-            found = [each for each in self.cells.columns if each == name]
-            found = found or [each for each in self.cells.columns if name_key(each) == name_key(name)]
+            key = name_key(name)
+            found = [header for header in self.cells.columns if header == name]
+            found = found or [header for header in self.cells.columns if name_key(header) == key]
             if len(found) > 1:
                 raise DataError(f'{self.name}: {len(found)} columns are named "{name}"; rename all but one')
             if found:
                 return found[0]
+            if key in self.aliases:
+                return self.aliases[key]
         return None
 
     def text(self, name: str) -> pd.Series:
@@ -53,19 +53,19 @@ class Table:
     def stated(self, name: str) -> pd.Series:
         """The cells of a column that hold a value."""
         text = self.text(name)
-        return text[~text.isin([each for each in text.unique() if is_missing(each)])]
+        return text[~text.isin([cell for cell in text.unique() if is_missing(cell)])]
 
     def numbers(self, name: str, *, advice: str = "correct it or leave it blank") -> pd.Series:
         """A column as floats, NaN where missing."""
         text = self.stated(name)
-        point, comma = ({each: number(each, mark) for each in text.unique()} for mark in ".,")
-        faults = [[each for each, value in reading.items() if value is None] for reading in (point, comma)]
+        point, comma = ({cell: number(cell, mark) for cell in text.unique()} for mark in ".,")
+        faults = [[cell for cell, value in reading.items() if value is None] for reading in (point, comma)]
         if all(faults):
             raise DataError(f"{self.locate(name, min(faults, key=len)[0])} is not a number; {advice}")
         if any(faults) or point == comma:
             reading = comma if faults[0] else point
         else:
-            doubtful = next(each for each in point if point[each] != comma[each])
+            doubtful = next(cell for cell in point if point[cell] != comma[cell])
             reading = point if self._decimal_mark(name, doubtful) == "." else comma
         return text.map(reading).astype(float).reindex(self.cells.index)
 
@@ -77,10 +77,25 @@ class Table:
     def rows(self, keep: pd.Series) -> "Table":
         return replace(self, cells=self.cells[keep])
 
+    def without_total(self, key: str) -> "Table":
+        """Drop a closing row of totals. Its cell in the column `key`, which names the rows, is no name."""
+        last = self.cells.iloc[-1]
+        name = self.text(key).iloc[-1]
+        labelled = any(map(is_total, last)) and name in ("", str(len(self.cells) - 1))
+        if len(self.cells) == 1 or not (is_total(name) or (labelled and not self._is_usual(last))):
+            return self
+        log.warning("%s: row %d holds totals and is skipped", self.name, last.name)
+        return replace(self, cells=self.cells.iloc[:-1])
+
+    def _is_usual(self, row: pd.Series) -> bool:
+        """Whether a row's "total" is a value, as of the extent of a gastrectomy."""
+        words = [cell for cell in row if cell and not looks_numeric(cell)]
+        return len(words) > 1 or bool((self.cells.iloc[:-1] == words[0]).any(axis=None))
+
     def _decimal_mark(self, name: str, doubtful: str) -> str:
         """Settle "1,234" or "1.234" by the rest of the table."""
         cells = set(self.cells.to_numpy().ravel())
-        readable = {mark: {each for each in cells if number(each, mark) is not None} for mark in ".,"}
+        readable = {mark: {cell for cell in cells if number(cell, mark) is not None} for mark in ".,"}
         point, comma = readable["."] - readable[","], readable[","] - readable["."]
         if comma and not point:
             return ","
@@ -93,32 +108,34 @@ class Table:
 
 
 def no_column(name: str, tables: Sequence[Table]) -> DataError:
+    """The error for a column that none of the tables has, with the nearest name or the sheet that has it."""
     headers = [header for table in tables for header in table.cells.columns]
-    hint = suggestion(name, headers) or f"; the columns are {examples(headers, 12)}"
+    fields = [header.partition(".")[2] for table in tables for header in table.aliases.values()]
+    hint = suggestion(name, [*headers, *fields]) or f"; the columns are {examples(headers, 12)}"
+    if sheets := [sheet.name for table in tables for sheet in table.other_sheets if sheet.find(name)]:
+        hint = f'; another sheet has it, so give "{sheets[0]}"'
     return DataError(f'{", ".join(table.name for table in tables)}: no column "{name}"{hint}')
 
 
-def read_table(source: Any, *, keys: Iterable[str] = ()) -> Table:
-    """Read a CSV, TSV or Excel file, or a DataFrame.
+def read_table(source: Any, *, keys: Iterable[str] | IsKey = ()) -> Table:
+    """Read a CSV, TSV or Excel file, which may be zipped, or a DataFrame. "study.xlsx#Outcomes" names a sheet.
 
-    `keys` are names of which the header should hold one. They tell it from titles, and pick a workbook's sheet.
+    `keys` are names of which the header should hold one, or a test for such a name. They tell the header from
+    titles, and pick a workbook's sheet.
     """
     if isinstance(source, pd.DataFrame):
-        frame = source.reset_index(drop=all(name is None or name in source.columns for name in source.index.names))
-        rows = [list(map(_cell_text, row)) for row in [frame.columns, *frame.itertuples(index=False, name=None)]]
-        return _table("the data frame", rows, header=0)
+        return _frame_table(source)
     if not isinstance(source, str | Path):
         raise UsageError(f"a table is a file or a pandas DataFrame, not {type(source).__name__}")
-    path, wanted = Path(source).expanduser(), {name_key(key) for key in keys}
-    if path.is_dir() or not path.exists():
-        raise DataError(f"{path}: {'this is a folder, not a table' if path.is_dir() else 'no such file'}")
-    if path.stat().st_size > MAX_BYTES:
-        raise DataError(f"{path}: a table may have at most {MAX_BYTES >> 20} MB; keep only the columns that you need")
-    if path.suffix.lower() in WORKBOOKS:
-        rows, separator = _sheet_rows(path, wanted), ""
-    else:
-        rows, separator = _text_rows(path)
-    return _table(str(path), rows, header=_header(rows, wanted), separator=separator)
+    is_key = keys if callable(keys) else _one_of(keys)
+    path, title = file_and_sheet(source)
+    sheets = read_sheets(path, title)
+    first, *later = _data_sheets(sheets, is_key) or sheets[:1]
+    others = []
+    for sheet in later:
+        others.append(_table(f"{path}#{sheet.title}", sheet, _header(sheet, is_key)))
+    name = str(path) if title is None else f"{path}#{first.title}"
+    return replace(_table(name, first, _header(first, is_key)), other_sheets=tuple(others))
 
 
 def write_table(path: Path, frame: pd.DataFrame) -> None:
@@ -129,78 +146,57 @@ def write_table(path: Path, frame: pd.DataFrame) -> None:
 
 
 def _defused(value: Any) -> Any:
-    formula = isinstance(value, str) and _FORMULA.match(value) and number(value, ".") is None
+    formula = isinstance(value, str) and FORMULA.match(value) and number(value, ".") is None
     return f"'{value}" if formula else value
 
 
-def _cell_text(value: Any) -> str:
-    if isinstance(value, str):
-        text = value.strip().strip("\0\u200b\ufeff")
-        return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
-    if pd.isna(value) is True:
-        return ""
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+def _one_of(names: Iterable[str]) -> IsKey:
+    keys = set(map(name_key, names))
+    return lambda header: name_key(header) in keys
 
 
-def _filled(row: Sequence[str]) -> int:
-    return sum(map(bool, row))
+def _frame_table(frame: pd.DataFrame) -> Table:
+    named_index = any(name is not None and name not in frame.columns for name in frame.index.names)
+    row_names = None if named_index else pd.Series(list(map(cell_text, frame.index)), range(2, len(frame) + 2))
+    frame = frame.reset_index(drop=not named_index)
+    rows = [list(map(cell_text, row)) for row in [frame.columns, *frame.itertuples(index=False, name=None)]]
+    return replace(_table("the data frame", Sheet(rows), 0), row_names=row_names)
 
 
-def _text_rows(path: Path) -> tuple[Rows, str]:
-    try:
-        lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
-    except UnicodeDecodeError:
-        raise DataError(f'{path}: this is not UTF-8 text; save it as "CSV UTF-8" or as .xlsx') from None
+def _data_sheets(sheets: Sequence[Sheet], is_key: IsKey) -> list[Sheet]:
+    """The sheets with a key in their header and rows below it, less any that only explains another's columns."""
+    headers = {}
+    below_key = {}
+    for sheet in sheets:
+        header, *body = sheet.rows[_header(sheet, is_key) :] or [[]]
+        column = next((index for index, name in enumerate(header) if is_key(name)), None)
+        if column is not None and any(map(any, body)):
+            headers[sheet.title] = set(map(name_key, filter(None, header)))
+            below_key[sheet.title] = {name_key(cell) for row in body[:HEADER_WITHIN] for cell in row[column:][:1]}
 
-    def regularity(separator: str) -> tuple[int, int]:
-        """How many of the first rows split into the same number of cells, and that number."""
-        widths = Counter(len(row) for row in csv.reader(lines[:HEADER_WITHIN], delimiter=separator) if len(row) > 1)
-        return max(((count, width) for width, count in widths.items()), default=(0, 0))
+    def is_codebook(title: str) -> bool:
+        return any(2 * len(names & below_key[title]) >= len(names) for names in headers.values())
 
-    rows: Rows = []
-    try:
-        separator = max("\t;,", key=regularity)
-        for row in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
-            rows.append([_cell_text(cell) for cell in row])
-    except csv.Error as error:
-        raise DataError(f"{path}, row {len(rows) + 1}: {error}; check that its quotation marks pair up") from None
-    return rows, separator
+    return [sheet for sheet in sheets if sheet.title in headers and (len(headers) == 1 or not is_codebook(sheet.title))]
 
 
-def _sheet_rows(path: Path, keys: set[str]) -> Rows:
-    """The first sheet that has one of `keys`, or else the first. A cell merged down a column counts in each row."""
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    def has_key(sheet: Any) -> bool:
-        return any(name_key(str(cell)) in keys for row in sheet.to_python(nrows=HEADER_WITHIN) for cell in row)
-
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            sheets = [book.get_sheet_by_name(name, load_merged_cells=True) for name in book.sheet_names]
-    except CalamineError as error:
-        raise DataError(f"{path}: this workbook cannot be read ({error}); save it again, or as CSV") from None
-    sheet = next(filter(has_key, sheets), sheets[0])
-    rows = [list(map(_cell_text, row)) for row in sheet.to_python(skip_empty_area=False)]
-    header = _header(rows, keys)
-    for (top, column), (bottom, _) in sheet.merged_cell_ranges:
-        for row in rows[top + 1 : bottom + 1] if top > header else ():
-            row[column : column + 1] = rows[top][column : column + 1]
-    return rows
-
-
-def _header(rows: Rows, keys: set[str]) -> int:
+def _header(sheet: Sheet, is_key: IsKey) -> int:
     """Titles, notes and group names fill few cells; cBioPortal's four description rows begin with "#"."""
-    top = rows[:HEADER_WITHIN]
-    fullest = max(map(_filled, top), default=0)
-    wide = [index for index, row in enumerate(top) if 2 * _filled(row) > fullest]
+    top = sheet.rows[:HEADER_WITHIN]
+    filled = [sum(map(bool, row)) for row in top]
+    wide = [index for index, count in enumerate(filled) if 2 * count > max(filled)]
 
     def merit(index: int) -> tuple[bool, bool]:
-        return any(name_key(cell) in keys for cell in top[index]), not top[index][0].startswith("#")
+        return any(map(is_key, top[index])), not top[index][0].startswith("#")
 
     return max(wide, key=merit, default=0)
 
 
-def _table(name: str, rows: Rows, *, header: int, separator: str = "") -> Table:
+def _table(name: str, sheet: Sheet, header: int) -> Table:
+    rows = sheet.rows
+    for column, top, bottom in sheet.merged:  # a cell merged down a column counts in each row
+        for row in rows[top + 1 : bottom + 1] if top > header else ():
+            row[column : column + 1] = rows[top][column : column + 1]
     body = {row_number: row for row_number, row in enumerate(rows[header + 1 :], header + 2) if any(row)}
     if not body:
         raise DataError(f"{name}: the table is empty, or has a header and no rows")
@@ -210,8 +206,9 @@ def _table(name: str, rows: Rows, *, header: int, separator: str = "") -> Table:
         if any(row[width:]):
             raise DataError(
                 f"{name}, row {row_number}: {len(row)} cells under {width} column names; "
-                f'put quotation marks around any value that holds "{separator}"'
+                f'put quotation marks around any value that holds "{sheet.separator}"'
             )
     padded = [row[:width] + [""] * (width - len(row)) for row in body.values()]
     cells = pd.DataFrame(padded, index=list(body), columns=headers, dtype=object)
-    return Table(name, cells.loc[:, [bool(each) for each in headers]], separator)
+    row_names = None if headers[0] else cells.iloc[:, 0]
+    return Table(name, cells.loc[:, list(map(bool, headers))], sheet.separator, row_names)

@@ -1,4 +1,6 @@
 import csv
+import gzip
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -6,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from featcache_stats.clinical import tables
+from featcache_stats.clinical import files
 from featcache_stats.clinical.tables import read_table, write_table
 from featcache_stats.common.errors import DataError
 from tests.stats.helpers import write
@@ -28,6 +30,7 @@ KEYS = ["patient_id"]
         "sep=;\npatient_id;days_to_death;size\nA;1200;1.5\nB;30;2.25\n",
         "Exported,today\nBy,lab\npatient_id,days_to_death,size\nA,1200,1.5\nB,30,2.25\n",
         "#Patient ID\tDays\tSize\n#1\t1\t1\nPATIENT_ID\tDAYS_TO_DEATH\tSIZE\nA\t1200\t1.5\nB\t30\t2.25\n",
+        "```csv\npatient_id,days_to_death,size\nA,1200,1.5\nB,30,2.25\n```\n",
         ",patient_id,days_to_death,size\n0,A,1200,1.5\n1,B,30,2.25\n",
     ],
 )
@@ -36,6 +39,23 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
     assert table.text("patient_id").tolist() == ["A", "B"]
     assert table.numbers("days_to_death").tolist() == [1200, 30]
     assert table.numbers("size").tolist() == [1.5, 2.25]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+def test_the_encodings_that_excel_saves(tmp_path, encoding):
+    (tmp_path / "saved.txt").write_bytes('"patient_id"\tGröße µm\r\nRené–1\t€\r\n'.encode(encoding))
+    assert read_table(tmp_path / "saved.txt").cells.to_dict("records") == [{"patient_id": "René–1", "Größe µm": "€"}]
+
+
+def test_a_zipped_table(tmp_path):
+    with zipfile.ZipFile(tmp_path / "all.csv.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("__MACOSX/._all.csv", b"\0")
+        archive.writestr("all.csv", "patient_id,age\n007,40\n")
+    assert read_table(tmp_path / "all.csv.zip").text("patient_id").tolist() == ["007"]
+    with zipfile.ZipFile(tmp_path / "all.csv.zip", "a") as archive:
+        archive.writestr("more.csv", "patient_id\nB\n")
+    with pytest.raises(DataError, match=r"holds all\.csv, more\.csv; unpack it"):
+        read_table(tmp_path / "all.csv.zip")
 
 
 def test_a_workbook_gives_the_sheet_that_has_patients(tmp_path):
@@ -93,16 +113,18 @@ def test_a_faulty_table_gets_a_message_that_names_the_cause(tmp_path, text, mess
 
 
 def test_files_that_are_not_tables(tmp_path, monkeypatch):
-    (tmp_path / "latin.csv").write_bytes("patient_id\nRené\n".encode("latin-1"))
-    with pytest.raises(DataError, match="not UTF-8"):
-        read_table(tmp_path / "latin.csv")
+    with pytest.raises(DataError, match="not a table of text"):
+        read_table(write(tmp_path, "II*\0\x08\0\0\0é", "image.csv"))
+    with pytest.raises(DataError, match="archive cannot be read"):
+        read_table(write(tmp_path, "patient_id\nA\n", "text.csv.zip"))
     with pytest.raises(DataError, match="workbook cannot be read"):
         read_table(write(tmp_path, "patient_id\nA\n", "text.xlsx"))
     with pytest.raises(DataError, match="no such file"):
         read_table(tmp_path / "absent.csv")
-    monkeypatch.setattr(tables, "MAX_BYTES", 5)
+    (tmp_path / "large.csv.gz").write_bytes(gzip.compress(b"patient_id\n" + b"A\n" * 5000))
+    monkeypatch.setattr(files, "MAX_BYTES", 1000)
     with pytest.raises(DataError, match="may have at most"):
-        read_table(tmp_path / "latin.csv")
+        read_table(tmp_path / "large.csv.gz")
 
 
 def test_written_text_cannot_act_as_a_formula(tmp_path):
