@@ -257,7 +257,7 @@ def join_tables(
     for rule in about_diagnoses:
         joined = joined.where(rule)
     primary = [gdc.with_primary_diagnosis(source, picked=bool(about_diagnoses)) for source in joined.sources]
-    joined = replace(joined, sources=tuple(primary))
+    joined = replace(joined, sources=tuple(primary), unfiltered=joined.unfiltered or joined.sources)
     for rule in rules:
         if rule not in about_diagnoses:
             joined = joined.where(rule)
