@@ -108,7 +108,7 @@ def _only_member(path: Path, archive: zipfile.ZipFile) -> str:
 
 def _text_sheet(path: Path, data: bytes) -> Sheet:
     text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
-    if "\0" in text.rstrip("\0\r\n"):
+    if text.rstrip("\0").count("\0") > 2:  # a stray one may come from a database
         raise DataError(f'{path}: this is not a table of text; save it as "CSV UTF-8" or as .xlsx')
     lines = io.StringIO(text, newline=None).readlines()
     lines = ["\n" if _FENCE.fullmatch(line) else line for line in lines]
