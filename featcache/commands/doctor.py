@@ -90,7 +90,7 @@ def _check_gpus() -> Check:
     return Check("GPU", "ok", ", ".join(names))
 
 
-def _check_reader(reader: str, slide: Path) -> Check:
+def _check_reader(reader: Literal["tiff", "openslide", "cucim"], slide: Path) -> Check:
     subject = f"reader {reader}"
     if reader == "cucim" and not find_spec(reader):
         return Check(subject, "absent", f"for decoding on a GPU, {install_advice('cuda13')}")
