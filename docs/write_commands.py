@@ -14,25 +14,25 @@ GROUPS = {"Tables": TableOptions, "Outcomes": OutcomeOptions}
 
 
 def table(parameters: list[click.Parameter], context: click.Context) -> str:
-    records = [
-        record for each in parameters if isinstance(each, click.Option) and (record := each.get_help_record(context))
-    ]
-    rows = [
-        f"| `{usage}` | {' '.join(text.split())} |" for usage, text in ((u.replace("|", r"\|"), t) for u, t in records)
-    ]
+    rows = []
+    for parameter in parameters:
+        if isinstance(parameter, click.Option) and (record := parameter.get_help_record(context)):
+            usage = record[0].replace("|", r"\|")
+            rows.append(f"| `{usage}` | {' '.join(record[1].split())} |")
     return "\n".join(["| Option | Meaning |", "| --- | --- |", *rows]) if rows else ""
 
 
 def reference() -> str:
-    sections, shared = [], {}
+    sections = []
+    shared = {}
     for name in COMMANDS:
         command = main.get_command(click.Context(main), name)
         context = click.Context(command)
-        own = {each.name: each for each in command.params if each.name != "as_json"}
+        own = {parameter.name: parameter for parameter in command.params if parameter.name != "as_json"}
         links = []
         for title, group in GROUPS.items():
-            if (names := [each.name for each in fields(group)]) and own.keys() >= set(names):
-                shared[title] = table([own.pop(each) for each in names], context)
+            if (names := [field.name for field in fields(group)]) and own.keys() >= set(names):
+                shared[title] = table([own.pop(option) for option in names], context)
                 links.append(f"[{title.lower()}](#{title.lower().replace(' ', '-')})")
         usage = " ".join(["featcache", name, *command.collect_usage_pieces(context)])
         also = f"Also the options for {' and '.join(links)}." if links else ""

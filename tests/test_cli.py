@@ -25,8 +25,8 @@ def subcommand(name):
 def test_each_command_is_a_function_with_the_same_parameters(name):
     function = getattr(featcache, FUNCTIONS.get(name, name.replace("-", "_")))
     parameters = inspect.signature(function).parameters
-    assert {each.name for each in subcommand(name).params} == {*parameters, "as_json"}
-    assert all(f"\n{each} : " in function.__doc__ for each in parameters)
+    assert {parameter.name for parameter in subcommand(name).params} == {*parameters, "as_json"}
+    assert all(f"\n{parameter} : " in function.__doc__ for parameter in parameters)
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -169,8 +169,12 @@ class S3Folder(Folder):
         return sorted(key.rpartition("/")[2] for key in keys)
 
     def files(self) -> dict[str, float]:
-        found = self._fs.find(self._key, detail=True)
-        return {key[len(self._key) + 1 :]: entry["LastModified"].timestamp() for key, entry in found.items()}
+        prefix = f"{self._key}/"
+        return {
+            key.removeprefix(prefix): entry["LastModified"].timestamp()
+            for key, entry in self._fs.find(self._key, detail=True).items()
+            if key.startswith(prefix) and not key.endswith("/")  # s3fs may also list the folder itself
+        }
 
     def read(self, name: str) -> bytes | None:
         return self.read_all([name])[0]

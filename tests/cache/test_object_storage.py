@@ -96,7 +96,7 @@ def test_the_commands_give_what_they_give_on_a_disk(cli, bucket, url, tmp_path):
     for name in ("run/predictions.csv", "scores.csv"):
         assert (tmp_path / "s3" / name).read_text() == (tmp_path / "disk" / name).read_text()
     written = [path.read_bytes() for path in (tmp_path / "s3").rglob("*") if path.is_file()]
-    written += [*map(bucket.cat_file, bucket.find(url)), *(each.output.encode() for each in printed)]
+    written += [*map(bucket.cat_file, bucket.find(url)), *(result.output.encode() for result in printed)]
     assert not any(word.encode() in content for content in written for word in (KEY, SECRET))
 
 
@@ -124,6 +124,18 @@ def test_an_interrupted_slide_is_absent_and_a_lost_chunk_is_an_error(bucket, url
     bucket.rm_file(f"{url}/set/a/features/c.0.0")
     with pytest.raises(DamagedSlideError, match="missing"):
         features.features("a")
+
+
+def test_a_users_objects_outlive_the_set(bucket, url):
+    Cache(url).create_set("set", RECIPE).commit(slide_record(), slide_data())
+    mine = ["mine/notes.txt", "set/a/notes.txt", "set/b", "set/originals/a.svs"]
+    for name in [*mine, "set/killed/features/c.0.0"]:
+        bucket.pipe_file(f"{url}/{name}", b"mine")
+    with pytest.raises(DataError, match="not a feature set"):
+        Cache(url).create_set("mine", RECIPE)
+    assert featcache.remove(url, leftovers=True).leftovers == 1
+    assert list(featcache.remove(url, features="set").kept) == mine[1:]
+    assert sorted(Cache(url).folder.files()) == [*mine, "zarr.json"]
 
 
 def test_jobs_fill_one_set_at_once(url):
