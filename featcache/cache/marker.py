@@ -10,7 +10,7 @@ from featcache.cache.slide import SlideRecord
 MARKER = "zarr.json"
 _KNOWN = {field.name for field in fields(SlideRecord)} - {"slide_id", "unknown"}
 # Written only where they say something, so that amending an older slide's marker adds nothing to it.
-_OMITTED = {"cutting_version": 1, "pen_share": None, "max_patches": None, "grid_patches": None, "origin": None}
+_OMITTED = {"cutting_version": 1} | dict.fromkeys(("pen_share", "max_patches", "keep_pixels", "grid_patches", "origin"))
 
 
 def group_json(attributes: dict[str, Any]) -> dict[str, Any]:

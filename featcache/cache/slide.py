@@ -41,6 +41,7 @@ class SlideRecord:
     cutting_version: int = 1  # of the code that read the slide and chose its patches
     pen_share: float | None = None  # of the area that is either tissue or pen; version 1 did not keep it
     max_patches: int | None = None  # the size of the sample, if the slide holds only a sample of its patches
+    keep_pixels: int | None = None  # how many patches' pixels a partial slide is to keep as it grows
     grid_patches: int | None = None  # how many patches the slide has in all, cached or not
     origin: str | None = None  # short checksums of its file's folder and name, which tell a namesake from it
     unknown: Mapping[str, Any] = field(default_factory=dict)  # attributes of a later featcache, kept as they are

@@ -1,20 +1,47 @@
 """The extract command: from slides to a cache."""
 
+import logging
 import re
+import time
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from featcache.cache.recipe import Recipe
+from featcache.cache.store import Cache
 from featcache.encoders.spec import Stain, check_device
+from featcache.extraction.summary import Extraction, summarise
 from featcache.patches.sampling import Sampling, TissueMethod
 from featcache.slides.scale import PLAUSIBLE_MPP
+from featcache_stats.common.deferred import deferred
 from featcache_stats.common.errors import UsageError
 from featcache_stats.common.options import Location, Options, argument, command, flag_name, option, read_share
+from featcache_stats.common.run_files import SETTINGS
+from featcache_stats.common.spelling import spelled
+
+if TYPE_CHECKING:
+    from featcache.extraction import dry_run, notices, plan, planning, run, slide_list, triage
+    from featcache.mil.runs import folder as run_folder
+    from featcache.selector import model as selector_model
+    from featcache.slides import sources
+else:
+    dry_run = deferred("featcache.extraction.dry_run")
+    notices = deferred("featcache.extraction.notices")
+    plan = deferred("featcache.extraction.plan")
+    planning = deferred("featcache.extraction.planning")
+    run = deferred("featcache.extraction.run")
+    slide_list = deferred("featcache.extraction.slide_list")
+    triage = deferred("featcache.extraction.triage")
+    run_folder = deferred("featcache.mil.runs.folder")
+    selector_model = deferred("featcache.selector.model")
+    sources = deferred("featcache.slides.sources")
+
+log = logging.getLogger(__name__)
 
 _NEED_SLIDES = (
     "mpp", "patch_size", "icc", "slide_mpp", "tissue", "min_tissue", "max_pen", "regions", "selector", "dry_run",
-    "scheduler",
+    "scheduler", "replace",
 )  # fmt: skip
 
 
@@ -46,6 +73,13 @@ class ExtractOptions(Options):
         (),
         metavar="SET",
     )
+    max_patches: int | None = option(
+        "For a quick first answer, embed at most N patches of each slide, spread evenly over its tissue. A larger N, "
+        "or none, later adds only the missing ones.",
+        None,
+        metavar="N",
+        ge=1,
+    )
     like: Location | None = option("Copy the recipe that this run was trained on.", None, metavar="RUN", path=True)
     slide_mpp: float | None = option(
         "The µm/px of slides that do not state theirs.", None, metavar="MPP", ge=PLAUSIBLE_MPP[0], le=PLAUSIBLE_MPP[1]
@@ -66,8 +100,8 @@ class ExtractOptions(Options):
         le=1,
     )
     regions: Location | None = option(
-        "Keep to your own regions: a folder with a QuPath GeoJSON file or a mask image for each slide, named by its "
-        "id, or one such file for one slide.",
+        "Keep to your own regions: a folder with a QuPath GeoJSON file, an Aperio or ASAP XML file or a mask image "
+        "for each slide, named by its id, or one such file for one slide.",
         None,
         metavar="PATH",
         path=True,
@@ -84,6 +118,11 @@ class ExtractOptions(Options):
         "Store the score of this model from fit-selector as one more quality measure.", None, metavar="DIR", path=True
     )
     from_pixels: str | None = option("Embed the pixels that this set keeps, in place of slides.", None, metavar="SET")
+    replace: bool = option("Let a file from another folder replace the cached slide that has its id.", False)
+    precision: Literal["auto", "float32"] = option(
+        "auto uses 16-bit arithmetic where the device has it and the features stay the same; float32 never does.",
+        "auto",
+    )
     reader: Literal["auto", "tiff", "cucim", "openslide"] = option(
         "What decodes the slides; auto takes the fastest that is right for each file.", "auto"
     )
@@ -122,35 +161,82 @@ class ExtractOptions(Options):
                 raise UsageError(f"{flag_name(name)} cannot be used with --from-pixels, whose patches are already cut")
 
 
-@dataclass(frozen=True)
-class Estimate:
-    size: int  # bytes
-    seconds: float
-    page: Path
-
-
-@dataclass(frozen=True)
-class Extraction:
-    sets: tuple[str, ...]
-    extracted: tuple[str, ...]  # the ids of the slides that were, or in a dry run would be
-    cached: int  # slides that were finished already
-    failures: dict[str, str]  # the cause for each slide that failed
-    ok: bool  # whether no more slides failed than `max_failures`
-    patches: int = 0
-    unreadable: dict[str, int] = field(default_factory=dict)  # patches left out over corrupt tiles, for each slide
-    duplicates: tuple[tuple[str, ...], ...] = ()  # ids that are one file
-    seconds: float = 0.0
-    busy: dict[str, float] = field(default_factory=dict)  # seconds of storage, decoding and model, for each worker
-    waited_on: str | None = None  # the busiest of those
-    estimate: Estimate | None = None
-
-
 @command(ExtractOptions)
 def extract(options: ExtractOptions) -> Extraction:
     """Find each slide's tissue, cut it into patches, embed those and cache the features.
 
     A rerun skips the slides that are finished. A slide that fails is named with its cause, and the others go on.
-    """
-    from featcache.extraction.run import run_extraction
 
-    return run_extraction(options)
+    Returns
+    -------
+    Extraction
+        The sets that were filled, the slides that were extracted, and the cause of each failure.
+
+    Examples
+    --------
+    >>> import featcache
+    >>> from featcache.synthetic.slides import write_slide
+    >>> from featcache.synthetic.tissue import draw_tissue
+    >>> slide = write_slide("a.svs", draw_tissue(1200, 1200, seed=0, fill=0.8))
+    >>> result = featcache.extract(slide, cache="cache", encoder="colors", mpp=0.5, max_patches=4)
+    >>> result.extracted, result.patches, result.partial
+    (('a',), 4, ('a',))
+    >>> featcache.extract(slide, cache="cache", encoder="colors", mpp=0.5).partial
+    ()
+    """
+    started = time.perf_counter()
+    work = find_work(options)
+    notices.give_notices(work)
+    estimate = None
+    if options.dry_run:
+        results, estimate = dry_run.rehearse(work, Path(options.page))
+    else:
+        results = [result for pending in work for result in run.carry_out(pending, options.scheduler)]
+    seconds = time.perf_counter() - started
+    return summarise(work, results, max_failures=options.max_failures, seconds=seconds, estimate=estimate)
+
+
+def find_work(options: ExtractOptions) -> "list[triage.Triage]":
+    """Say what `extract` would have to do, for each scale that its encoders need. Nothing is written."""
+    if options.from_pixels:
+        slides = slide_list.list_kept_pixels(Cache(options.cache).open_set(options.from_pixels), shard=options.shard)
+    else:
+        regions = Path(options.regions) if options.regions else None
+        slides = slide_list.list_slides(sources.find_slides(options.slides), regions=regions, shard=options.shard)
+    wanted = triage.Wanted(
+        views=options.views,
+        keep_pixels=plan.ALL_PIXELS if options.keep_pixels == "all" else int(options.keep_pixels or 0),
+        max_patches=options.max_patches,
+    )
+    return [triage.triage(slides, one, wanted, replace_namesakes=options.replace) for one in make_plans(options)]
+
+
+def make_plans(options: ExtractOptions) -> "list[plan.Plan]":
+    """Resolve the encoders, recipes and sets' names, and refuse a set that has another recipe."""
+    cache = Cache(options.cache)
+    request = planning.SetRequest(
+        encoders=options.encoder,
+        names=options.name,
+        stain=options.stain,
+        icc=options.icc,
+        sampling={name: getattr(options, name) for name in planning.SAMPLING_OPTIONS},
+        regions=bool(options.regions),
+        selector=selector_model.Selector.load(options.selector) if options.selector else None,
+        like=_recipe_to_copy(options) if options.like else None,
+        pixels=cache.open_set(options.from_pixels).recipe if options.from_pixels else None,
+    )
+    running = ("from_pixels", "slide_mpp", "reader", "device", "precision", "workers", "batch_size")
+    return planning.make_plans(cache, request, **{name: getattr(options, name) for name in running})
+
+
+def _run_to_copy(path: Path) -> "run_folder.RunFolder":
+    """A run of several labels holds a run for each, all of one recipe."""
+    candidates = (path / SETTINGS, *sorted(path.glob(f"*/{SETTINGS}")))
+    return run_folder.RunFolder(next((file.parent for file in candidates if file.exists()), path))
+
+
+def _recipe_to_copy(options: ExtractOptions) -> Recipe:
+    copied = _run_to_copy(Path(str(options.like)))
+    if copied.is_finetuned() and not options.keep_pixels:
+        log.warning(spelled("That run is fine-tuned and predicts from pixels, which only --keep-pixels stores"))
+    return copied.recipe()

@@ -13,11 +13,12 @@ import numpy as np
 from featcache.cache.commit import THUMBNAIL_QUALITY
 from featcache.cache.pixels import encode_image
 from featcache.cache.sheet import Card, cached_card, card, write_sheet
-from featcache.commands.extract import Estimate, ExtractOptions
 from featcache.encoders.spec import EncoderSpec
-from featcache.extraction.embedding import EncoderPool
+from featcache.extraction.encoder_pool import EncoderPool
 from featcache.extraction.pipeline import MAX_DECODERS, Surveyor, blocks, overlapped, with_any_reader
-from featcache.extraction.plan import Job, Plan, SlideResult
+from featcache.extraction.plan import Fill, Job, Plan, SlideResult
+from featcache.extraction.sample import sample_rows
+from featcache.extraction.summary import Estimate, all_failures
 from featcache.extraction.triage import Triage
 from featcache.extraction.workers.decoders import Decoders
 from featcache.patches.cutting import Cut
@@ -31,28 +32,29 @@ _ROW_BYTES = 2 * 4 + 5 * 4  # a patch's coordinates and quality measures
 log = logging.getLogger(__name__)
 
 
-def rehearse(work: Sequence[tuple[Plan, Triage]], options: ExtractOptions) -> tuple[list[SlideResult], Estimate]:
+def rehearse(work: Sequence[Triage], page: Path) -> tuple[list[SlideResult], Estimate]:
     results: list[SlideResult] = []
-    cards = {record.slide_id: cached_card(each, record, record.slide_id) for each, record, _ in work[0][1].hits}
-    size, seconds = 0, 0.0
-    for plan, pending in work:
+    cards = {record.slide_id: cached_card(features, record, record.slide_id) for features, record, _ in work[0].hits}
+    size = 0
+    seconds = 0.0
+    for pending in work:
         if pending.jobs:
-            rehearsal = _Rehearsal(plan)
+            rehearsal = _Rehearsal(pending.plan)
             results += rehearsal.run(pending.jobs)
             cards |= rehearsal.cards
             size += sum(rehearsal.sizes)
             seconds += sum(rehearsal.seconds)
-    failures = {each: cause for _, pending in work for each, cause in pending.failures.items()}
-    failures |= {result.slide_id: result.failure for result in results if result.failure}
+    failures = all_failures(work, results)
     for slide_id, cause in failures.items():
         log.warning("%s would fail: %s", slide_id, cause)
-    write_sheet(Path(options.page), "Dry run", [cards[each] for each in sorted(cards)], failures)
-    return results, Estimate(size, seconds, Path(options.page))
+    write_sheet(page, "Dry run", [cards[slide_id] for slide_id in sorted(cards)], failures)
+    return results, Estimate(size, seconds, page)
 
 
 class _Rehearsal:
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._model = plan, EncoderPool(plan)
+        self._plan = plan
+        self._model = EncoderPool(plan)
         self._decoders = Decoders(min(self._model.workers, MAX_DECODERS))
         self._surveyor = Surveyor(plan, self._decoders)
         self._model_seconds = {target.name: self._time_model(target.spec) for target in plan.targets}
@@ -62,7 +64,8 @@ class _Rehearsal:
 
     def _time_model(self, spec: EncoderSpec) -> float:
         """Seconds for each patch, with every lane at work on noise."""
-        side, encoder = self._plan.sampling.patch_size, self._model.encoders[spec]
+        side = self._plan.sampling.patch_size
+        encoder = self._model.encoders[spec]
         noise = np.random.default_rng(0).integers(0, 256, (self._model.batch_size, side, side, 3), np.uint8)
         for _ in range(2):  # the first round warms up
             started = time.perf_counter()
@@ -84,29 +87,36 @@ class _Rehearsal:
         return results
 
     def _survey(self, job: Job) -> SlideResult:
-        return with_any_reader(self._plan, partial(self._survey_with, job))
+        return with_any_reader(self._plan, job, partial(self._survey_with, job))
 
     def _survey_with(self, job: Job, reader: str) -> SlideResult:
-        plan, slide_id = self._plan, job.source.slide_id
-        survey, *surveying = self._surveyor.survey(job, reader)
-        rows = max(blocks(survey, reader, 1), key=len)
+        plan = self._plan
+        slide_id = job.source.slide_id
+        grid, *surveying = self._surveyor.survey(job, reader)
+        samples = {fill: sample_rows(grid.coords, grid.footprint, fill.max_patches) for fill in job.fills}
+        wanted = max(samples.values(), key=len)  # samples are nested
+        rows = wanted[max(blocks(grid.coords[wanted], grid.footprint, reader, 1), key=len)]
         rows = rows[max(0, (len(rows) - _TIMED_PATCHES) // 2) :][:_TIMED_PATCHES]
-        cut = Cut(survey.footprint, plan.sampling, plan.icc, len(rows))
-        batch, *cutting = self._decoders.call("cut", job, reader, cut, rows, survey.coords[rows])
-        count = len(survey.coords)
+        cut = Cut(grid.footprint, plan.sampling, plan.icc, len(rows))
+        batch, *cutting = self._decoders.call("cut", job, reader, cut, rows, grid.coords[rows])
+        counts = {fill: max(0, len(sample) - self._cached(fill, slide_id)) for fill, sample in samples.items()}
+        count = max(counts.values())
         decoding = (sum(surveying) + sum(cutting) * count / len(rows)) / self._decoders.count
-        embedding = sum(self._model_seconds[name] for name in job.sets) * count * (1 + job.views)
+        embedding = sum(self._model_seconds[fill.name] * counts[fill] * (1 + fill.views) for fill in job.fills)
         on_cpu = not any(encoder.lanes for encoder in self._model.encoders.values())
         self.seconds.append(decoding + embedding if on_cpu else max(decoding, embedding))
-        self.sizes.append(self._size(job, survey, batch.pixels))
-        means = {name: float(values.mean()) for name, values in (survey.quality | batch.quality).items() if len(values)}
-        self.cards[slide_id] = card(slide_id, survey.thumbnail, survey.coords, survey.footprint, survey.width, means)
-        return SlideResult(slide_id, patches=count)
+        self.sizes += [self._size(fill, counts[fill], grid, batch.pixels) for fill in job.fills]
+        means = {name: float(values.mean()) for name, values in (grid.quality | batch.quality).items() if len(values)}
+        self.cards[slide_id] = card(slide_id, grid.thumbnail, grid.coords[wanted], grid.footprint, grid.width, means)
+        return SlideResult(slide_id, patches=count, partial=min(map(len, samples.values())) < len(grid.coords))
 
-    def _size(self, job: Job, survey: PatchGrid, patches: Pixels) -> int:
-        count = len(survey.coords)
-        widths = [self._model.encoders[target.spec].width for target in self._plan.targets if target.name in job.sets]
-        sample = patches[: 4 if job.keep_pixels else 0]
-        pixels = sum(len(encode_image(patch)) for patch in sample) * min(job.keep_pixels, count) // max(len(sample), 1)
-        beside = count * _ROW_BYTES + pixels + len(encode_image(survey.thumbnail, THUMBNAIL_QUALITY))
-        return sum(2 * width * count * (1 + job.views) + beside for width in widths)
+    def _cached(self, fill: Fill, slide_id: str) -> int:
+        """How many of a slide's patches a set has already."""
+        return self._plan.feature_set(self._plan.target(fill.name)).record(slide_id).patches if fill.extends else 0
+
+    def _size(self, fill: Fill, count: int, grid: PatchGrid, patches: Pixels) -> int:
+        width = self._model.encoders[self._plan.target(fill.name).spec].width
+        sample = patches[: 4 if fill.keep_pixels else 0]
+        pixels = sum(len(encode_image(patch)) for patch in sample) * min(fill.keep_pixels, count) // max(len(sample), 1)
+        thumbnail = len(encode_image(grid.thumbnail, THUMBNAIL_QUALITY))
+        return count * (2 * width * (1 + fill.views) + _ROW_BYTES) + pixels + thumbnail

@@ -6,12 +6,13 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from featcache.cache.store import FeatureSet
-from featcache.extraction.embedding import EncoderPool, SlideBuffer
-from featcache.extraction.pipeline import Advance, overlapped
-from featcache.extraction.plan import Job, Plan, SlideResult
+from featcache.cache.wrong_colours import wrong_colours
+from featcache.extraction.encoder_pool import EncoderPool
+from featcache.extraction.pipeline import overlapped
+from featcache.extraction.plan import Advance, Job, Plan, SlideResult
+from featcache.extraction.slide_buffer import SlideBuffer
+from featcache_stats.common.errors import SlideError
 
 
 def embed_kept_pixels(plan: Plan, jobs: Sequence[Job], source: FeatureSet, advance: Advance) -> Iterator[SlideResult]:
@@ -23,10 +24,14 @@ def embed_kept_pixels(plan: Plan, jobs: Sequence[Job], source: FeatureSet, advan
 def _embed_slide(model: EncoderPool, source: FeatureSet, advance: Advance, job: Job) -> SlideResult:
     slide_id = job.source.slide_id
     record = source.record(slide_id)
+    if cause := wrong_colours(source, record):
+        raise SlideError(f'in "{source.name}", {cause}; extract it again from the slide')
     pixels = source.pixels(slide_id)
     quality = {name: values[pixels.rows] for name, values in source.quality(slide_id).items()}
-    buffer = SlideBuffer(model, job, source.coords(slide_id)[pixels.rows], quality)
-    for rows in np.array_split(np.arange(len(pixels)), -(-len(pixels) // model.batch_size)):
+    buffer = SlideBuffer(model, job, source.coords(slide_id)[pixels.rows], record.footprint or 1, quality)
+    missing = buffer.missing_rows()
+    for start in range(0, len(missing), model.batch_size):
+        rows = missing[start : start + model.batch_size]
         buffer.add(rows, partial(pixels.read, rows), {})
-        advance(slide_id, len(rows) / len(pixels))
+        advance(slide_id, len(rows) / len(missing))
     return buffer.commit(replace(record, inputs=job.inputs), source.thumbnail(slide_id), source.mask(slide_id))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from featcache.extraction.embedding import EncoderPool
+from featcache.extraction.encoder_pool import EncoderPool
 from featcache.extraction.plan import Job
 from featcache.extraction.workers.decoders import Decoders
 from featcache.patches.cutting import Cut

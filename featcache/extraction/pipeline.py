@@ -14,14 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featcache.cache.slide import CUTTING_VERSION, SlideRecord
-from featcache.extraction.embedding import EncoderPool, SlideBuffer
+from featcache.extraction.encoder_pool import EncoderPool
 from featcache.extraction.gpu_decoding import GpuDecoding
-from featcache.extraction.plan import Job, Plan, SlideResult
+from featcache.extraction.origin import origin_of
+from featcache.extraction.plan import WHOLE_FILE, Advance, Job, Plan, SlideResult
+from featcache.extraction.slide_buffer import SlideBuffer
 from featcache.extraction.workers.decoders import Decoders
 from featcache.patches.cutting import Batch, Cut
 from featcache.patches.grid import PatchGrid
 from featcache.slides.errors import ReaderError, UnsupportedError
-from featcache.slides.fingerprint import stored_bytes
+from featcache.slides.fingerprint import stored_bytes, whole_hash
+from featcache.slides.formats import why_unknown
 from featcache.slides.readers import AUTOMATIC
 from featcache_stats.common.errors import DamagedSlideError, SlideError
 
@@ -33,7 +36,6 @@ _BLOCK_COLUMNS, _FEWEST_PATCHES, _MOST_PATCHES = 64, 256, 4096
 _SMALL_BYTES, _TINY_BYTES = 256 * 2**20, 16 * 2**20  # of all slides in hand, and of one
 _SURVEYS_AT_ONCE = 3  # of slides that are not tiny, since each can take 300 MB
 
-Advance = Callable[[str, float], None]  # is told a slide's id, and a share of it that has just been decoded
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
@@ -90,7 +92,7 @@ def _attempt(work: Callable[[Job], SlideResult], job: Job) -> SlideResult:
         )
 
 
-def with_any_reader(plan: Plan, attempt: Callable[[str], T]) -> T:
+def with_any_reader(plan: Plan, job: Job, attempt: Callable[[str], T]) -> T:
     """Try the plan's readers in turn. If none succeeds, the first that knew the format says why."""
     failure = None
     for reader in AUTOMATIC if plan.reader == "auto" else [plan.reader]:
@@ -102,20 +104,22 @@ def with_any_reader(plan: Plan, attempt: Callable[[str], T]) -> T:
             failure = failure or str(error)
     if plan.reader != "auto":
         raise SlideError(f"{failure or f'--reader {plan.reader} does not read this format'}; try --reader auto")
-    raise SlideError(failure or "it is not a slide or an image in any known format, or it is cut short")
+    raise SlideError(failure or why_unknown(job.source.path))
 
 
-def blocks(survey: PatchGrid, reader: str, wanted: int) -> list[NDArray[np.intp]]:
-    """Share out the rows of the grid into about `wanted` blocks, each in order from the top down."""
-    total = len(survey.coords)
+def blocks(coords: NDArray[np.int32], footprint: int, reader: str, wanted: int) -> list[NDArray[np.intp]]:
+    """Share out the rows of `coords` into about `wanted` blocks, each in order from the top down."""
+    total = len(coords)
+    if not total:
+        return []
     if reader == "image":  # every decoder would hold the whole picture
         return [np.arange(total)]
     count = max(min(wanted, math.ceil(total / _FEWEST_PATCHES)), math.ceil(total / _MOST_PATCHES))
-    columns = survey.coords[:, 0] // survey.footprint
+    columns = coords[:, 0] // footprint
     columns = columns - columns.min()
     span = columns.max() + 1
     strip = columns * max(math.ceil(span / _BLOCK_COLUMNS), math.isqrt(count)) // span
-    strips = (np.flatnonzero(strip == each) for each in np.unique(strip))
+    strips = (np.flatnonzero(strip == number) for number in np.unique(strip))
     return [part for rows in strips for part in np.array_split(rows, max(1, round(count * len(rows) / total)))]
 
 
@@ -123,7 +127,9 @@ class Surveyor:
     """Has the decoders survey slides, only a few large ones at once."""
 
     def __init__(self, plan: Plan, decoders: Decoders) -> None:
-        self._plan, self._decoders, self._turns = plan, decoders, threading.Semaphore(_SURVEYS_AT_ONCE)
+        self._plan = plan
+        self._decoders = decoders
+        self._turns = threading.Semaphore(_SURVEYS_AT_ONCE)
 
     def survey(self, job: Job, reader: str) -> tuple[PatchGrid, float, float]:
         """Return the survey, and its seconds on storage and on decoding."""
@@ -135,23 +141,30 @@ class _Pipeline:
     def __init__(
         self, model: EncoderPool, decoders: Decoders, gpus: GpuDecoding, advance: Advance, jobs: Sequence[Job]
     ) -> None:
-        self._plan, self._model, self._decoders, self._gpus, self._advance = model.plan, model, decoders, gpus, advance
+        self._plan = model.plan
+        self._model = model
+        self._decoders = decoders
+        self._gpus = gpus
+        self._advance = advance
         self._surveyor = Surveyor(model.plan, decoders)
         # The slides that are being cut at one time share the decoders, and the last slide has them all.
         usual = _slides_at_once(decoders.count) // 2
         self._sharing = {job.source.slide_id: min(usual, left) for left, job in enumerate(reversed(jobs), 1)}
 
     def extract(self, job: Job) -> SlideResult:
-        return with_any_reader(self._plan, partial(self._extract_with, job))
+        return with_any_reader(self._plan, job, partial(self._extract_with, job))
 
     def _extract_with(self, job: Job, reader: str) -> SlideResult:
         plan = self._plan
         survey, *seconds = self._surveyor.survey(job, reader)
-        buffer = SlideBuffer(self._model, job, survey.coords, survey.quality)
+        buffer = SlideBuffer(self._model, job, survey.coords, survey.footprint, survey.quality)
+        missing = buffer.missing_rows()
         _count_decoding(buffer, seconds, self._decoders)
-        decoders, finisher = self._decoders, self._model.finisher
+        decoders = self._decoders
+        finisher = self._model.finisher
         cut = Cut(survey.footprint, plan.sampling, plan.icc, self._model.batch_size, finished=finisher is None)
-        parts = blocks(survey, reader, math.ceil(decoders.count / self._sharing[job.source.slide_id]))
+        share = math.ceil(decoders.count / self._sharing[job.source.slide_id])
+        parts = [missing[block] for block in blocks(survey.coords[missing], survey.footprint, reader, share)]
         if gpu := self._gpus.choose(job, cut, survey.coords):
             reader, decoders = gpu
 
@@ -161,7 +174,7 @@ class _Pipeline:
             if len(batch.rows):
                 pixels, quality = finisher.finish(batch.pixels) if finisher else (batch.pixels, batch.quality)
                 buffer.add(batch.rows, lambda: pixels, quality)
-            self._advance(job.source.slide_id, len(batch.rows) / len(survey.coords))
+            self._advance(job.source.slide_id, len(batch.rows) / len(missing))
 
         with ExitStack() as stack:
             submit = partial(decoders.submit, take=take, copy=finisher.upload if finisher else np.copy)
@@ -170,18 +183,17 @@ class _Pipeline:
                 stack.callback(task.cancel)
             for task in tasks:
                 task.result()
-        unreadable = len(survey.coords) - buffer.wait()
-        if unreadable > MAX_UNREADABLE * len(survey.coords):
-            raise ReaderError(
-                f"{unreadable:,} of its {len(survey.coords):,} patches lie on corrupt tiles; copy or scan it again"
-            )
+        unreadable, wanted = buffer.wait()
+        if unreadable > MAX_UNREADABLE * wanted:
+            raise ReaderError(f"{unreadable:,} of its {wanted:,} patches lie on corrupt tiles; copy or scan it again")
         if survey.pen_share > _MUCH_PEN:
             log.warning(
                 "%s: %.0f%% of its coloured area looks like pen and is left out; if that is stain, use --max-pen 1",
                 job.source.slide_id,
                 100 * survey.pen_share,
             )
-        return buffer.commit(_record(job, survey, reader, unreadable), survey.thumbnail, survey.mask)
+        record = _record(job, survey, reader, corrupt=survey.corrupt or unreadable > 0)
+        return buffer.commit(record, survey.thumbnail, survey.mask)
 
 
 def _count_decoding(buffer: SlideBuffer, seconds: Sequence[float], decoders: Decoders) -> None:
@@ -189,7 +201,10 @@ def _count_decoding(buffer: SlideBuffer, seconds: Sequence[float], decoders: Dec
         buffer.spent(stage, spent / decoders.count)
 
 
-def _record(job: Job, survey: PatchGrid, reader: str, unreadable: int) -> SlideRecord:
+def _record(job: Job, survey: PatchGrid, reader: str, *, corrupt: bool) -> SlideRecord:
+    inputs = job.inputs | {"own_mpp": survey.own_mpp, "cutting_version": CUTTING_VERSION}
+    if corrupt:
+        inputs[WHOLE_FILE] = whole_hash(job.source.files)
     return SlideRecord(
         slide_id=job.source.slide_id,
         fingerprint=job.fingerprint,
@@ -201,9 +216,9 @@ def _record(job: Job, survey: PatchGrid, reader: str, unreadable: int) -> SlideR
         bounds_x=survey.bounds[0],
         bounds_y=survey.bounds[1],
         reader=reader,
-        unreadable=unreadable,
+        origin=origin_of(job.source.path),
         cutting_version=CUTTING_VERSION,
         pen_share=float(survey.pen_share),
         grid_patches=len(survey.coords),
-        inputs=job.inputs | {"own_mpp": survey.own_mpp},
+        inputs=inputs,
     )

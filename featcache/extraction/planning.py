@@ -1,18 +1,16 @@
-"""From the options to plans: the encoders, the recipes and the sets' names."""
+"""From what the user asks for to plans: the encoders, the recipes and the sets' names."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from featcache.cache.recipe import Recipe, differences
 from featcache.cache.store import Cache
-from featcache.commands.extract import ExtractOptions
 from featcache.encoders.resolve import from_embedding, resolve
-from featcache.encoders.spec import EncoderSpec
+from featcache.encoders.spec import EncoderSpec, Stain
 from featcache.extraction.plan import Plan, Target
 from featcache.patches.sampling import Sampling
 from featcache_stats.common.errors import DataError, UsageError, require_extra
@@ -21,77 +19,72 @@ if TYPE_CHECKING:
     from featcache.selector.model import Selector
 
 DEFAULT_ENCODER = "resnet18"
-# Change these with the code that they describe, so that old features are never mixed with new.
+# A change to either makes a new recipe. A fix to reading or to finding tissue raises CUTTING_VERSION instead.
 RESAMPLING = "bicubic and box"
 TISSUE_FINDER = 1
 _FINDING = ("tissue", "min_tissue", "max_pen")
+SAMPLING_OPTIONS = ("mpp", "patch_size", *_FINDING)
 
 log = logging.getLogger(__name__)
 
 
-def make_plans(options: ExtractOptions) -> list[Plan]:
-    """Return a plan for each scale that the encoders need. Nothing is written."""
-    if options.reader == "cucim":
+@dataclass(frozen=True, kw_only=True)
+class SetRequest:
+    """What decides the recipes and the names of the sets to fill."""
+
+    encoders: Sequence[Any] = ()
+    names: Sequence[str] = ()
+    stain: Stain = "none"
+    pooling: str | None = None
+    icc: bool = False
+    sampling: Mapping[str, Any] = field(default_factory=dict)  # those fields of Sampling that the user stated
+    regions: bool = False
+    selector: Selector | None = None
+    like: Recipe | None = None  # a recipe to copy
+    pixels: Recipe | None = None  # the recipe of the set whose kept pixels are embedded, in place of slides
+
+
+def make_plans(cache: Cache, request: SetRequest, **running: Any) -> list[Plan]:
+    """Return a plan for each scale that the encoders need, with the fields `running`. Nothing is written."""
+    if running["reader"] == "cucim":
         require_extra("cucim", extra="cuda13", purpose="--reader cucim")
-    like = _recipe_of_run(Path(options.like), options) if options.like else None
-    pixels = Cache(options.cache).open_set(options.from_pixels).recipe if options.from_pixels else None
-    specs = _specs(options, like)
-    selector = _selector(options, specs)
-    copied = pixels or like or (Recipe(selector[0].embedding, {}) if selector else Recipe({}, {}))
-    icc = options.icc or copied.embedding.get("icc", False)
+    specs = _specs(request)
+    selector = _with_encoder(request.selector, specs) if request.selector else None
+    copied = request.pixels or request.like or Recipe(selector[0].embedding if selector else {}, {})
+    icc = request.icc or copied.embedding.get("icc", False)
     groups: dict[Sampling, list[Target]] = {}
-    cache = Cache(options.cache)
-    names = dict(enumerate(options.name)) if len(options.name) == len(specs) else {}
+    names = dict(enumerate(request.names)) if len(request.names) == len(specs) else {}
     for index, spec in enumerate(specs):
-        sampling = _sampling(options, spec, copied)
-        recipe = _recipe(spec, sampling, icc=icc, regions=bool(options.regions), selector=selector, pixels=pixels)
-        _check_agreement(recipe, like, selector)
+        sampling = _sampling(request.sampling, spec, copied)
+        recipe = _recipe(spec, sampling, icc=icc, regions=request.regions, selector=selector, pixels=request.pixels)
+        _check_agreement(recipe, request.like, selector)
         if index not in names:
-            names[index] = _default_name(cache, "-".join((*options.name, spec.name)), recipe, set(names.values()))
+            names[index] = _default_name(cache, "-".join((*request.names, spec.name)), recipe, set(names.values()))
         cache.find_set(names[index], recipe)
         groups.setdefault(sampling, []).append(Target(names[index], spec, recipe))
-    shared = {name: getattr(options, name) for name in ("slide_mpp", "reader", "device", "workers", "batch_size")}
     return [
-        Plan(cache=str(options.cache), targets=tuple(targets), sampling=sampling, icc=icc, selector=selector, **shared)
+        Plan(cache=cache.location, targets=tuple(targets), sampling=sampling, icc=icc, selector=selector, **running)
         for sampling, targets in groups.items()
     ]
 
 
-def _recipe_of_run(run: Path, options: ExtractOptions) -> Recipe:
-    from featcache.mil.folder import RunFolder
-    from featcache_stats.common.run_files import SETTINGS
-
-    # A run of several labels holds a run for each, all of one recipe.
-    first = next((path.parent for path in (run / SETTINGS, *sorted(run.glob(f"*/{SETTINGS}"))) if path.exists()), run)
-    settings = RunFolder(first).settings()
-    if settings["options"].get("finetune") and not options.keep_pixels:
-        log.warning("That run is fine-tuned and predicts from pixels, which only --keep-pixels stores")
-    return Recipe.from_json(settings["recipe"])
+def _specs(request: SetRequest) -> list[EncoderSpec]:
+    sources = [from_embedding(request.like.embedding, *request.encoders)] if request.like else request.encoders
+    specs = [resolve(source, stain=request.stain) for source in sources or [DEFAULT_ENCODER]]
+    return specs if len(request.names) > 1 else list(dict.fromkeys(specs))
 
 
-def _specs(options: ExtractOptions, like: Recipe | None) -> list[EncoderSpec]:
-    if like:
-        return [resolve(from_embedding(like.embedding, *options.encoder), stain=options.stain)]
-    specs = [resolve(each, stain=options.stain) for each in options.encoder or [DEFAULT_ENCODER]]
-    return specs if len(options.name) > 1 else list(dict.fromkeys(specs))
-
-
-def _selector(options: ExtractOptions, specs: list[EncoderSpec]) -> tuple[Selector, EncoderSpec] | None:
-    if options.selector is None:
-        return None
-    from featcache.selector.model import Selector
-
-    selector = Selector.load(options.selector)
+def _with_encoder(selector: Selector, specs: list[EncoderSpec]) -> tuple[Selector, EncoderSpec]:
     at_hand = (replace(spec, stain="none") for spec in specs if spec.weights == selector.embedding.get("weights"))
     return selector, from_embedding(selector.embedding, next(at_hand, None))
 
 
-def _sampling(options: ExtractOptions, spec: EncoderSpec, copied: Recipe) -> Sampling:
+def _sampling(stated: Mapping[str, Any], spec: EncoderSpec, copied: Recipe) -> Sampling:
     """What the user states comes first, then the recipe that is being copied, then the encoder's own scale."""
     chosen: dict[str, Any] = {"mpp": float(spec.mpp), "patch_size": spec.patch_size}
-    for name in ("mpp", "patch_size", *_FINDING):
-        stated = (getattr(options, name), copied.embedding.get(name), copied.sampling.get(name))
-        if found := [value for value in stated if value is not None]:
+    for name in SAMPLING_OPTIONS:
+        candidates = (stated.get(name), copied.embedding.get(name), copied.sampling.get(name))
+        if found := [value for value in candidates if value is not None]:
             chosen[name] = found[0]
     return Sampling(**chosen)
 

@@ -1,183 +1,172 @@
 """Deciding which slides need extracting, without decoding any."""
 
-import hashlib
-import logging
-import sys
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
-from pathlib import Path
+from functools import cached_property
+from typing import NamedTuple
 
 from featcache.cache.slide import SlideRecord
-from featcache.cache.store import NAME_RULE, Cache, FeatureSet, is_valid_name
-from featcache.commands.extract import ExtractOptions
-from featcache.extraction.plan import Job, Plan
-from featcache.slides.fingerprint import fingerprint
+from featcache.cache.store import FeatureSet
+from featcache.extraction.origin import Moves
+from featcache.extraction.plan import ALL_PIXELS, EXACT, WHOLE_FILE, Fill, Job, Plan
+from featcache.extraction.slide_list import SlideList
+from featcache.slides.fingerprint import whole_hash
 from featcache.slides.scale import choose_mpp
-from featcache.slides.sources import Source, find_slides
-from featcache_stats.common.errors import DataError, SlideError, UsageError, counted, examples
-from featcache_stats.common.options import read_share
+from featcache.slides.sources import Source
 
-REGION_SUFFIXES = (".geojson", ".json", ".png", ".tif", ".tiff")
-_THREADS = 8  # for network file systems, where each read waits
-
-log = logging.getLogger(__name__)
+NAMESAKE = (
+    "the cache holds another file under this id, which may have come from another folder; if this is another slide, "
+    "give it its own slide_id in a manifest, and if it is a new version of that one, use --replace"
+)
 
 
-@dataclass(frozen=True)
-class SlideList:
-    """The slides that the user named, whatever the cache holds."""
+@dataclass(frozen=True, kw_only=True)
+class Wanted:
+    """The least that the sets are to hold of every slide."""
 
-    jobs: list[Job]
-    failures: dict[str, str] = field(default_factory=dict)
-    absent: list[Source] = field(default_factory=list)  # listed in a manifest, but their files are gone
+    views: int = 0
+    keep_pixels: int = 0
+    max_patches: int | None = None
+
+
+class Hit(NamedTuple):
+    features: FeatureSet
+    record: SlideRecord
+    source: Source
 
 
 @dataclass
 class Triage:
-    """How a slides stands against one plan's sets."""
+    """How a list of slides stands against one plan's sets."""
 
+    plan: Plan
     jobs: list[Job] = field(default_factory=list)
+    hits: list[Hit] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)
-    hits: list[tuple[FeatureSet, SlideRecord, Source]] = field(default_factory=list)
+    untouched: set[str] = field(default_factory=set)  # failures that say nothing against what is cached under that id
+    absent: set[str] = field(default_factory=set)  # slides whose files are gone
+    outdated: dict[str, int] = field(default_factory=dict)  # the cutting versions of jobs that older code had cut
     fingerprints: dict[str, str] = field(default_factory=dict)  # of the slides and of all that the sets hold
 
 
-def list_slides(options: ExtractOptions) -> SlideList:
-    if options.from_pixels:
-        return _slides_with_pixels(options)
-    everything = find_slides(options.slides)
-    regions = _region_files(Path(options.regions), everything) if options.regions else None
-    sources = _shard(everything, options.shard)
-    slides = SlideList([])
-    with ThreadPoolExecutor(_THREADS) as pool:
-        for source, found in zip(sources, pool.map(partial(_inspect, regions), sources), strict=True):
-            if isinstance(found, Job):
-                slides.jobs.append(found)
-            elif found is None:
-                slides.absent.append(source)
-            else:
-                slides.failures[source.slide_id] = found
-    return slides
-
-
-def _shard(sources: Sequence[Source], shard: str | None) -> Sequence[Source]:
-    index, count = read_share("shard", shard, first=0)
-    return sources[(index - 1) % count :: count]
-
-
-def _region_files(path: Path, sources: Sequence[Source]) -> dict[str, list[Path]]:
-    if not path.exists():
-        raise DataError(f"--regions {path}: no such file or folder")
-    if not path.is_dir():
-        if len(sources) > 1:
-            raise UsageError("--regions names one file, but there are several slides; give a folder with one for each")
-        return {source.slide_id: [path.absolute()] for source in sources}
-    # QuPath names an export after the slide's file, with or without its extension.
-    owners = {source.path.name: source.slide_id for source in sources}
-    found = defaultdict(list)
-    for file in sorted(path.absolute().iterdir()):
-        if file.suffix.lower() in REGION_SUFFIXES:
-            found[owners.get(file.stem) or unicodedata.normalize("NFC", file.stem)].append(file)
-    return found
-
-
-def _inspect(regions: Mapping[str, list[Path]] | None, source: Source) -> Job | str | None:
-    """Return the slide's job, or why it cannot have one, or None if its file is gone."""
-    try:
-        if not is_valid_name(source.slide_id):
-            raise SlideError(f"its id {NAME_RULE}")
-        if not source.path.is_file():
-            return None
-        job = Job(source=source, fingerprint=fingerprint([source.path, *source.parts]), inputs={"regions": None})
-        if regions is None:
-            return job
-        if len(files := regions.get(source.slide_id, [])) != 1:
-            found = examples(file.name for file in files) or "none"
-            raise SlideError(f"--regions needs one file for it, such as {source.slide_id}.geojson, and has {found}")
-        return replace(job, regions=files[0], inputs={"regions": hashlib.sha256(files[0].read_bytes()).hexdigest()})
-    except SlideError as error:
-        return str(error)
-    except OSError as error:
-        return f"it cannot be read ({error.strerror})"
-
-
-def _slides_with_pixels(options: ExtractOptions) -> SlideList:
-    records = Cache(options.cache).open_set(options.from_pixels).records()
-    if not any(record.kept_pixels for record in records.values()):
-        raise DataError(f'set "{options.from_pixels}" keeps no pixels; extract it with --keep-pixels')
-    sources = [Source(each, Path(), patient_id=records[each].patient_id, listed=True) for each in records]
-    slides = SlideList([])
-    for source in _shard(sources, options.shard):
-        record = records[source.slide_id]
-        if record.damage or not record.kept_pixels:
-            cause = "is damaged" if record.damage else "has no pixels"
-            slides.failures[source.slide_id] = f'it {cause} in "{options.from_pixels}"; extract it with --keep-pixels'
+def triage(slides: SlideList, plan: Plan, wanted: Wanted, *, replace_namesakes: bool = False) -> Triage:
+    held = _Held(plan, slides)
+    result = Triage(plan, failures=dict(slides.failures), absent={source.slide_id for source in slides.absent})
+    for _, records in held.sets:
+        result.fingerprints |= {name: record.fingerprint for name, record in records.items() if not record.damage}
+    for job in [*slides.jobs, *(Job(source=source, fingerprint="") for source in slides.absent)]:
+        if not replace_namesakes and held.has_namesake(job):
+            result.failures[job.source.slide_id] = NAMESAKE
+            result.untouched.add(job.source.slide_id)
         else:
-            inputs = {**record.inputs, "kept_pixels": record.kept_pixels}
-            slides.jobs.append(
-                Job(source=replace(source, mpp=record.mpp), fingerprint=record.fingerprint, inputs=inputs)
-            )
-    return slides
-
-
-def triage(slides: SlideList, plan: Plan, options: ExtractOptions) -> Triage:
-    keep_pixels = sys.maxsize if options.keep_pixels == "all" else int(options.keep_pixels or 0)
-    sets = [plan.feature_set(target) for target in plan.targets]
-    held = [(features, features.records()) for features in sets]
-    result = Triage(failures=dict(slides.failures))
-    for _, records in held:
-        result.fingerprints |= {each: record.fingerprint for each, record in records.items() if not record.damage}
-    gone = [Job(source=source, fingerprint="") for source in slides.absent]
-    for job in [*slides.jobs, *gone]:
-        job = replace(job, views=options.views, keep_pixels=keep_pixels)
-        slide_id = job.source.slide_id
-        for features, records in held:
-            record = records.get(slide_id)
-            if record and _is_current(record, job, plan.slide_mpp):
-                result.hits.append((features, record, job.source))
-            else:
-                job = _adding(job, features.name, record)
-        if job.fingerprint:
-            result.fingerprints[slide_id] = job.fingerprint
-            result.jobs += [job] if job.sets else []
-        elif job.sets:
-            result.failures[slide_id] = f"there is no file {job.source.path.name}; correct its path in the manifest"
-    if kept := [source.slide_id for source in slides.absent if source.slide_id not in result.failures]:
-        log.info("Cached, though the files are gone: %s (%s)", counted(len(kept), "slide"), examples(kept))
+            _sort_slide(job, held, wanted, result)
     return result
 
 
-def _is_current(record: SlideRecord, job: Job, slide_mpp: float | None) -> bool:
-    """A slide whose file is gone has no fingerprint, and is taken to be unchanged."""
-    mpp = choose_mpp(listed=job.source.mpp, own=record.inputs.get("own_mpp"), fallback=slide_mpp)
-    return (
-        not record.damage
-        and job.fingerprint in (record.fingerprint, "")
-        and mpp in (record.mpp, None)
-        and job.inputs.items() <= record.inputs.items()
-        and record.views >= job.views
-        and record.kept_pixels >= min(job.keep_pixels, record.patches)
+class _Held:
+    """What a plan's sets hold."""
+
+    def __init__(self, plan: Plan, slides: SlideList) -> None:
+        self._plan = plan
+        self._jobs = slides.jobs
+        feature_sets = [plan.feature_set(target) for target in plan.targets]
+        self.sets = [(features, features.records()) for features in feature_sets]
+
+    def records(self, job: Job) -> list[SlideRecord]:
+        return [records[job.source.slide_id] for _, records in self.sets if job.source.slide_id in records]
+
+    def has_namesake(self, job: Job) -> bool:
+        """Say whether a set holds another file under the job's id, which this one is not known to have replaced."""
+        if self._plan.from_pixels or not job.fingerprint:
+            return False
+        others = [record for record in self.records(job) if record.fingerprint not in (job.fingerprint, "")]
+        return not all(self._moves.is_in_place_of(record.origin, job.source.path) for record in others)
+
+    @cached_property
+    def _moves(self) -> Moves:
+        pairs = ((record, job) for job in self._jobs for record in self.records(job))
+        return Moves((record.origin, job.source.path) for record, job in pairs if record.fingerprint == job.fingerprint)
+
+
+def _sort_slide(job: Job, held: _Held, wanted: Wanted, result: Triage) -> None:
+    """Enter one slide among the hits, the jobs or the failures."""
+    slide_id = job.source.slide_id
+    at_hand = bool(job.fingerprint)
+    fills = []
+    for features, records in held.sets:
+        record = records.get(slide_id)
+        if record is None:
+            fills.append(Fill(name=features.name, **vars(wanted)))
+            continue
+        is_same = _is_same_slide(record, job, result.plan)
+        is_enough = is_same and _is_enough(record, wanted)
+        is_outdated = record.outdated and at_hand and not result.plan.from_pixels
+        if is_enough and not is_outdated:
+            result.hits.append(Hit(features, record, job.source))
+            continue
+        fill = _without_loss(features.name, wanted, record)
+        if is_outdated:
+            result.outdated[slide_id] = record.cutting_version
+            fill = replace(fill, renews=record.source if is_enough else None)
+        elif is_same and record.partial and _has_views_and_pixels(record, fill.views, fill.keep_pixels):
+            fill = replace(fill, extends=record.source)
+        fills.append(fill)
+    if at_hand:
+        result.fingerprints[slide_id] = job.fingerprint
+        if fills:
+            result.jobs.append(replace(job, source=_with_patient(job.source, held.records(job)), fills=tuple(fills)))
+    elif fills:
+        result.failures[slide_id] = f"there is no file {job.source.path.name}; correct its path in the manifest"
+        if held.records(job):
+            result.untouched.add(slide_id)
+
+
+def _is_same_slide(record: SlideRecord, job: Job, plan: Plan) -> bool:
+    """Say whether the record was made from what the job would read. A file that is gone is taken to be unchanged."""
+    if record.damage or job.fingerprint not in (record.fingerprint, ""):
+        return False
+    if plan.precision == "float32" and record.precision != "float32" and EXACT not in record.inputs:
+        return False
+    if plan.from_pixels:
+        return job.inputs == _without(record.inputs, EXACT) and job.source.mpp == record.mpp
+    mpp = choose_mpp(listed=job.source.mpp, own=record.inputs.get("own_mpp"), fallback=plan.slide_mpp)
+    if mpp not in (record.mpp, None) or not job.inputs.items() <= record.inputs.items():
+        return False
+    # A fingerprint reads only a sample of the file, and would miss the repair of a few tiles.
+    had_corrupt_tiles = WHOLE_FILE in record.inputs
+    return not (had_corrupt_tiles and job.fingerprint) or record.inputs[WHOLE_FILE] == whole_hash(job.source.files)
+
+
+def _without(inputs: Mapping[str, object], key: str) -> dict[str, object]:
+    return {name: value for name, value in inputs.items() if name != key}
+
+
+def _is_enough(record: SlideRecord, wanted: Wanted) -> bool:
+    has_patches = _larger_sample(record.max_patches, wanted.max_patches) == record.max_patches
+    return has_patches and _has_views_and_pixels(record, wanted.views, wanted.keep_pixels)
+
+
+def _has_views_and_pixels(record: SlideRecord, views: int, keep_pixels: int) -> bool:
+    return record.views >= views and record.kept_pixels >= min(keep_pixels, record.patches)
+
+
+def _larger_sample(first: int | None, second: int | None) -> int | None:
+    """None stands for all patches."""
+    return None if first is None or second is None else max(first, second)
+
+
+def _without_loss(name: str, wanted: Wanted, earlier: SlideRecord) -> Fill:
+    """A slide that is done again loses no patches, views or pixels that it had."""
+    kept = earlier.keep_pixels or (ALL_PIXELS if earlier.kept_pixels == earlier.patches > 0 else earlier.kept_pixels)
+    return Fill(
+        name=name,
+        views=max(wanted.views, earlier.views),
+        keep_pixels=max(wanted.keep_pixels, kept),
+        max_patches=_larger_sample(earlier.max_patches, wanted.max_patches) if earlier.shapes else wanted.max_patches,
     )
 
 
-def _adding(job: Job, name: str, earlier: SlideRecord | None) -> Job:
-    """Add a set to a job. A slide that is done again loses no views, pixels or patient that it had."""
-    job = replace(job, sets=(*job.sets, name))
-    if earlier is None:
-        return job
-    source = job.source if job.source.listed else replace(job.source, patient_id=earlier.patient_id)
-    kept = sys.maxsize if earlier.kept_pixels == earlier.patches > 0 else earlier.kept_pixels
-    return replace(job, source=source, views=max(job.views, earlier.views), keep_pixels=max(job.keep_pixels, kept))
-
-
-def find_duplicates(fingerprints: Mapping[str, str], among: Iterable[str]) -> list[tuple[str, ...]]:
-    """Group the ids that are one file, where any of them is `among` those named."""
-    groups = defaultdict(list)
-    for slide_id, content in sorted(fingerprints.items()):
-        groups[content].append(slide_id)
-    named = set(among)
-    return [tuple(ids) for ids in groups.values() if len(ids) > 1 and not named.isdisjoint(ids)]
+def _with_patient(source: Source, earlier: list[SlideRecord]) -> Source:
+    """A slide keeps its patient unless a manifest gives it another."""
+    patients = [record.patient_id for record in earlier if record.patient_id]
+    return replace(source, patient_id=patients[0]) if patients and not source.listed else source

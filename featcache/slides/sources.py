@@ -1,5 +1,6 @@
 """From files, folders and manifests to a list of slides with distinct ids. No slide is opened."""
 
+import logging
 import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,15 +8,14 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
+from featcache.slides import formats
 from featcache.slides.errors import NoSlidesError
 from featcache.slides.scale import PLAUSIBLE_MPP, is_plausible
 from featcache_stats.common.errors import DataError
 
-SLIDE_SUFFIXES = frozenset(
-    (".svs", ".tif", ".tiff", ".btf", ".ndpi", ".mrxs", ".scn", ".bif", ".svslide", ".vms", ".vmu", ".czi", ".dcm")
-)
-IMAGE_SUFFIXES = frozenset((".png", ".jpg", ".jpeg"))
 MANIFEST_SUFFIXES = frozenset((".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods"))
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,11 @@ class Source:
     patient_id: str | None = None
     mpp: float | None = None  # as the manifest states it
     listed: bool = False  # in a manifest that has a column of patients
+    fault: str | None = None  # why it cannot be read, where its name and its neighbours show that
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.path, *self.parts)
 
 
 def find_slides(arguments: Iterable[str | Path]) -> list[Source]:
@@ -43,6 +48,10 @@ def find_slides(arguments: Iterable[str | Path]) -> list[Source]:
 
 def _merged(first: Source, second: Source) -> Source:
     if first.path.resolve() != second.path.resolve():
+        unread, other = sorted((first, second), key=lambda source: not formats.unread_format(source.path))
+        if formats.unread_format(unread.path) and unread.path.parent == other.path.parent and not other.fault:
+            log.info("%s cannot be read; %s is taken to be its conversion", unread.path.name, other.path.name)
+            return other
         raise DataError(
             f'two slides have the id "{first.slide_id}": {first.path} and {second.path}; '
             "rename one, or give each its own slide_id in a manifest"
@@ -59,7 +68,7 @@ def _merged(first: Source, second: Source) -> Source:
 
 
 def _expand(path: Path) -> Sequence[Source]:
-    if path.is_dir():
+    if path.is_dir() and not formats.unread_format(path):
         if found := list(_search(path)):
             return found
         raise NoSlidesError(f"{path} holds no slides (files such as .svs, .ndpi, .mrxs, .tiff, .dcm or .png)")
@@ -69,38 +78,57 @@ def _expand(path: Path) -> Sequence[Source]:
 
 
 def _visible(folder: Path) -> list[Path]:
-    return sorted(each for each in folder.iterdir() if not each.name.startswith("."))
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
 
 
 def _search(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Source]:
     if (real := folder.resolve()) in above:
         return  # a link to a folder that holds it
     entries = _visible(folder)
-    sources = [_source(each) for each in entries if each.suffix.lower() in SLIDE_SUFFIXES and not each.is_dir()]
-    parts = {part for source in sources for part in source.parts}
+    sources = [_source(entry) for entry in entries if formats.is_slide(entry)]
     yield from sources
-    for each in entries:
-        if each.suffix.lower() in IMAGE_SUFFIXES and each not in parts:
-            yield _source(each)
-        elif each.is_dir() and not (each / "zarr.json").exists() and not (each / "Slidedat.ini").exists():
-            yield from _search(each, above | {real})
+    taken = {file for source in sources for file in source.files}
+    companions = formats.Companions([source.path for source in sources])
+    for entry in entries:
+        if entry in taken or entry in companions:
+            continue
+        if not entry.is_dir():
+            if entry.suffix.lower() in formats.IMAGE_SUFFIXES:
+                yield _source(entry)
+        elif (entry / formats.MRXS_INDEX).exists():
+            yield Source(_slide_id(entry.name), entry, fault=f"it is the data of {entry.name}.mrxs, which is missing")
+        elif not (entry / "zarr.json").exists():  # a cache
+            yield from _search(entry, above | {real})
 
 
 def _source(path: Path) -> Source:
-    suffix, stem = path.suffix.lower(), path.stem
+    suffix = path.suffix.lower()
+    stem = path.stem
     parts: Sequence[Path] = ()
-    if suffix == ".mrxs" and path.with_suffix("").is_dir():
-        parts = [each for each in _visible(path.with_suffix("")) if each.suffix.lower() in (".dat", ".ini")]
+    fault = formats.unread_format(path) if path.exists() else None
+    if suffix == ".mrxs" and path.exists():
+        folder = path.with_suffix("")
+        if (folder / formats.MRXS_INDEX).is_file():
+            parts = [file for file in _visible(folder) if file.suffix.lower() in (".dat", ".ini")]
+        else:
+            fault = (
+                f'{path.name} is only a preview, and its folder "{folder.name}", with {formats.MRXS_INDEX} and the '
+                ".dat files, is missing or incomplete; copy that folder beside it"
+            )
     elif suffix in (".vms", ".vmu") and path.exists():
         named = path.read_bytes()
-        parts = [each for each in _visible(path.parent) if b"=" + os.fsencode(each.name) in named]
+        parts = [file for file in _visible(path.parent) if b"=" + os.fsencode(file.name) in named]
     elif suffix == ".dcm" and path.exists():
         series = _dicom_series(path.parent)
         path, *parts = next((files for files in series if path in files), [path])
         stem = path.parent.resolve().name if len(series) == 1 else path.stem
     elif stem.lower().endswith(".ome"):
         stem = stem[: -len(".ome")]
-    return Source(unicodedata.normalize("NFC", os.fsencode(stem).decode(errors="replace")), path, tuple(parts))
+    return Source(_slide_id(stem), path, tuple(parts), fault=fault)
+
+
+def _slide_id(stem: str) -> str:
+    return unicodedata.normalize("NFC", os.fsencode(stem).decode(errors="replace"))
 
 
 @lru_cache(maxsize=1)
@@ -153,7 +181,7 @@ def _read_manifest(manifest: Path) -> list[Source]:
 def _listed(folder: Path, written: Path) -> Source:
     """Find a manifest's slide, beside the manifest or else in the working folder."""
     path = folder / written if (folder / written).exists() or not written.exists() else written.absolute()
-    if not path.is_dir():
+    if not path.is_dir() or formats.unread_format(path):
         return _source(path)
     inside = {source.path: source for source in _search(path)}
     if len(inside) != 1:

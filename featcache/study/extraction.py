@@ -5,9 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from featcache.cache.store import Cache
-from featcache.commands.extract import ExtractOptions, extract
-from featcache.extraction.planning import make_plans
-from featcache.extraction.triage import list_slides, triage
+from featcache.commands.extract import ExtractOptions, extract, find_work, make_plans
 from featcache.slides.errors import NoSlidesError
 from featcache.slides.sources import find_slides
 from featcache.study.steps import Step, call
@@ -47,11 +45,11 @@ class Extract(Step):
             log.info("There are no slides at %s, so %s uses what the cache holds", examples(gone), self.name)
 
     def reasons(self) -> list[str]:
-        plans, options = make_plans(self.options), self._at_hand()
+        make_plans(self.options)
+        options = self._at_hand()
         if options is None:
             return []
-        cohort = list_slides(options)
-        pending = [triage(cohort, plan, options) for plan in plans]
+        pending = find_work(options)
         hits = [(record, source) for each in pending for _, record, source in each.hits if source.listed]
         found = {
             "new, changed or unfinished": {job.source.slide_id for each in pending for job in each.jobs},

@@ -3,7 +3,6 @@
 import os
 import time
 from contextlib import closing
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,7 +23,7 @@ def test_blocks_hold_every_patch_once_from_the_top_down(seed):
     rng = np.random.default_rng(seed)
     coords = 100 * np.argwhere(rng.random(rng.integers(5, 300, 2)) < rng.uniform(0.2, 1))[:, ::-1]
     wanted = int(rng.integers(1, 17))
-    parts = blocks(SimpleNamespace(coords=coords, footprint=100), "tiff", wanted)
+    parts = blocks(coords, 100, "tiff", wanted)
     assert np.array_equal(np.sort(np.concatenate(parts)), np.arange(len(coords)))
     assert all((np.diff(coords[rows, 1]) >= 0).all() and np.ptp(coords[rows, 0]) < 6400 for rows in parts)
     assert max(map(len, parts)) <= 1.5 * max(256, min(4096, len(coords) / wanted)) + 1

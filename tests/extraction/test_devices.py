@@ -8,7 +8,7 @@ import torch
 
 from featcache.cache.store import Cache
 from featcache.commands.extract import extract
-from featcache.extraction import embedding, gpu_decoding
+from featcache.extraction import encoder_pool, gpu_decoding
 from featcache.extraction.workers.decoders import Decoders
 from featcache.patches.on_device import Finisher
 from tests.encoders.helpers import save_timm
@@ -19,7 +19,7 @@ from tests.slides.helpers import corrupt_tile, difference, needs_cucim
 @pytest.fixture
 def cpu_as_gpu(monkeypatch):
     monkeypatch.setattr(gpu_decoding, "decoding_devices", lambda _: ["cpu"])
-    monkeypatch.setattr(embedding, "_finisher", lambda plan, _: Finisher(plan.sampling, torch.device("cpu")))
+    monkeypatch.setattr(encoder_pool, "_finisher", lambda plan, _: Finisher(plan.sampling, torch.device("cpu")))
 
 
 def assert_alike(cache, slide_id="a", levels=0.5):

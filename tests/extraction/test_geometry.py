@@ -8,7 +8,7 @@ from PIL import Image, ImageCms
 
 from featcache.cache.store import Cache
 from featcache.commands.extract import extract
-from featcache.extraction import embedding, pipeline
+from featcache.extraction import pipeline, set_buffer
 from featcache.synthetic.slides import write_slide
 from tests.extraction.helpers import colors, cosines, expected_colors, slide, stored
 from tests.patches.test_regions import feature, square
@@ -68,7 +68,7 @@ def test_a_rounded_level_is_used_and_does_not_drift(tmp_path, reader, mpp):
 def test_each_row_is_the_patch_at_its_coordinates(tmp_path, monkeypatch, workers, batch_size):
     monkeypatch.setattr(pipeline, "_BLOCK_COLUMNS", 4)
     monkeypatch.setattr(pipeline, "_MOST_PATCHES", 10)
-    monkeypatch.setattr(embedding, "_IN_MEMORY_BYTES", 1000)
+    monkeypatch.setattr(set_buffer, "_IN_MEMORY_BYTES", 1000)
     paths = [write_tiff(tmp_path / f"{width}.tif", position_colours(width, 448)) for width in (640, 704)]
     colors(paths, tmp_path / "cache", patch_size=64, workers=workers, batch_size=batch_size)
     for path in paths:
