@@ -64,7 +64,7 @@ class SlideRecord:
     @property
     def outdated(self) -> bool:
         """Whether code that has since been corrected cut the slide. Imported slides were not cut by featcache."""
-        return self.reader is not None and self.cutting_version < CUTTING_VERSION
+        return self.reader not in (None, "import") and self.cutting_version < CUTTING_VERSION
 
     @property
     def dimension(self) -> int:

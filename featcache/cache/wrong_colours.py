@@ -13,7 +13,7 @@ import simplejpeg
 from numpy.typing import NDArray
 
 from featcache.cache.slide import SlideRecord
-from featcache.cache.store import FeatureSet
+from featcache.cache.slide_store import SlideStore
 from featcache.patches.glass import impossible_glass
 from featcache_stats.common.cpus import usable_cpus
 from featcache_stats.common.errors import DamagedSlideError
@@ -22,7 +22,7 @@ _FIRST_CHECKED_VERSION = 2
 _SIDE = 256  # of the picture that is looked at; a JPEG decoder is quicker for a smaller one
 
 
-def wrong_colours(features: FeatureSet, record: SlideRecord) -> str | None:
+def wrong_colours(features: SlideStore, record: SlideRecord) -> str | None:
     """Say why a slide's features are known to be wrong, if they are."""
     if not _is_suspect(record):
         return None
@@ -35,7 +35,7 @@ def wrong_colours(features: FeatureSet, record: SlideRecord) -> str | None:
     return cause and f"an older featcache misread it: {cause}"
 
 
-def with_wrong_colours_marked(features: FeatureSet, records: Mapping[str, SlideRecord]) -> dict[str, SlideRecord]:
+def with_wrong_colours_marked(features: SlideStore, records: Mapping[str, SlideRecord]) -> dict[str, SlideRecord]:
     """Return the records, with `damage` set on those that are known to be wrong. Nothing is written."""
     marked = dict(records)
     suspects = {slide_id: record for slide_id, record in records.items() if _is_suspect(record)}

@@ -12,7 +12,7 @@ import numpy as np
 
 from featcache.cache.commit import THUMBNAIL_QUALITY
 from featcache.cache.pixels import encode_image
-from featcache.cache.sheet import Card, cached_card, card, write_sheet
+from featcache.cache.sheet import SLIDE_PAGE, Card, cached_card, card, write_sheet
 from featcache.encoders.spec import EncoderSpec
 from featcache.extraction.encoder_pool import EncoderPool
 from featcache.extraction.pipeline import MAX_DECODERS, Surveyor, blocks, overlapped, with_any_reader
@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 
 def rehearse(work: Sequence[Triage], page: Path) -> tuple[list[SlideResult], Estimate]:
+    SLIDE_PAGE.check(page)
     results: list[SlideResult] = []
     cards = {record.slide_id: cached_card(features, record, record.slide_id) for features, record, _ in work[0].hits}
     size = 0

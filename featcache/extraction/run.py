@@ -6,8 +6,8 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
+from featcache.cache.removal import clear_leftovers
 from featcache.cache.store import Cache
-from featcache.cache.upkeep import clear_leftovers
 from featcache.extraction.cluster import extract_on_cluster
 from featcache.extraction.plan import Advance, Job, Plan, SlideResult
 from featcache.extraction.triage import Triage

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from featcache.cache.store import NAME_RULE, FeatureSet, is_valid_name
+from featcache.cache.slide_store import NAME_RULE, is_valid_name
+from featcache.cache.store import FeatureSet
 from featcache.extraction.plan import EXACT, Job
 from featcache.slides.fingerprint import fingerprint
 from featcache.slides.sources import Source

@@ -82,6 +82,12 @@ class _Held:
         others = [record for record in self.records(job) if record.fingerprint not in (job.fingerprint, "")]
         return not all(self._moves.is_in_place_of(record.origin, job.source.path) for record in others)
 
+    def obstacle(self, slide_id: str, fills: list[Fill]) -> str | None:
+        """Say why a slide could not be written, before it is embedded in vain."""
+        names = {fill.name for fill in fills}
+        obstacles = (features.obstacle(slide_id) for features, _ in self.sets if features.name in names)
+        return next(filter(None, obstacles), None)
+
     @cached_property
     def _moves(self) -> Moves:
         pairs = ((record, job) for job in self._jobs for record in self.records(job))
@@ -113,7 +119,9 @@ def _sort_slide(job: Job, held: _Held, wanted: Wanted, result: Triage) -> None:
         fills.append(fill)
     if at_hand:
         result.fingerprints[slide_id] = job.fingerprint
-        if fills:
+        if obstacle := held.obstacle(slide_id, fills):
+            result.failures[slide_id] = obstacle
+        elif fills:
             result.jobs.append(replace(job, source=_with_patient(job.source, held.records(job)), fills=tuple(fills)))
     elif fills:
         result.failures[slide_id] = f"there is no file {job.source.path.name}; correct its path in the manifest"

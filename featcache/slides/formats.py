@@ -92,7 +92,7 @@ def why_unknown(path: Path) -> str:
     with path.open("rb") as file:
         head = file.read(512)
     if not head:
-        return "the file is empty; copy or download it again"
+        return "the file is empty, and so not a slide in any known format; copy or download it again"
     if head[:4] in TIFF_STARTS:
         pointer = head[8:16] if b"+" in head[:4] else head[4:8]
         if size < 16 or int.from_bytes(pointer, "little" if head.startswith(b"II") else "big") >= size:

@@ -7,13 +7,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from featcache.slides import formats
 from featcache.slides.errors import NoSlidesError
 from featcache.slides.scale import PLAUSIBLE_MPP, is_plausible
+from featcache_stats.common.deferred import deferred
 from featcache_stats.common.errors import DataError
+from featcache_stats.common.options import user_path
 
-MANIFEST_SUFFIXES = frozenset((".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods"))
+if TYPE_CHECKING:
+    import pydicom
+
+    from featcache_stats.clinical import files as table_files
+    from featcache_stats.clinical import manifests
+else:
+    pydicom = deferred("pydicom")
+    table_files = deferred("featcache_stats.clinical.files")
+    manifests = deferred("featcache_stats.clinical.manifests")
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +49,7 @@ def find_slides(arguments: Iterable[str | Path]) -> list[Source]:
     _dicom_series.cache_clear()
     found: dict[str, Source] = {}
     for argument in arguments:
-        for source in _expand(Path(argument).expanduser().absolute()):
+        for source in _expand(user_path(argument).absolute()):
             # Ids become folder names, and some file systems ignore case.
             earlier = found.setdefault(source.slide_id.casefold(), source)
             if earlier is not source:
@@ -72,9 +83,17 @@ def _expand(path: Path) -> Sequence[Source]:
         if found := list(_search(path)):
             return found
         raise NoSlidesError(f"{path} holds no slides (files such as .svs, .ndpi, .mrxs, .tiff, .dcm or .png)")
-    if not path.exists():
+    listing = is_manifest(path)
+    if not (table_files.file_and_sheet(path)[0] if listing else path).exists():
         raise NoSlidesError(f"{path}: no such file or folder")
-    return _read_manifest(path) if path.suffix.lower() in MANIFEST_SUFFIXES else [_source(path)]
+    return _read_manifest(path) if listing else [_source(path)]
+
+
+def is_manifest(path: Path) -> bool:
+    """Say whether a name is that of a table. A slide's or a folder's is told without loading the reader of tables."""
+    if path.is_dir() or path.suffix.lower() in formats.SLIDE_SUFFIXES | formats.IMAGE_SUFFIXES:
+        return False
+    return table_files.is_table(path)
 
 
 def _visible(folder: Path) -> list[Path]:
@@ -134,45 +153,34 @@ def _slide_id(stem: str) -> str:
 @lru_cache(maxsize=1)
 def _dicom_series(folder: Path) -> list[list[Path]]:
     """Group a folder's DICOM files by slide: each level is a file of its own."""
-    from pydicom import dcmread
-    from pydicom.errors import InvalidDicomError
-
     series: dict[object, list[Path]] = {}
     for path in _visible(folder):
         if path.suffix.lower() == ".dcm":
             try:
-                key = dcmread(path, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"]).SeriesInstanceUID
-            except (InvalidDicomError, AttributeError, OSError, EOFError):
+                header = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"])
+                key = header.SeriesInstanceUID
+            except (pydicom.errors.InvalidDicomError, AttributeError, OSError, EOFError):
                 key = path  # it fails by itself when it is opened
             series.setdefault(key, []).append(path)
     return list(series.values())
 
 
 def _read_manifest(manifest: Path) -> list[Source]:
-    from featcache_stats.clinical.patients import ID_NAMES
-    from featcache_stats.clinical.tables import read_table
-
-    table = read_table(manifest, keys=["path"])
-    paths = table.text("path")
-    # In a list of slides a column named "id" may well be the slide's.
-    columns = table.find("slide_id"), table.find(*(name for name in ID_NAMES if name != "id"))
-    ids, patients = (dict(table.text(column)) if column else {} for column in columns)
-    scales = dict(table.numbers("mpp").dropna()) if table.find("mpp") else {}
     sources = []
-    for row, text in paths.items():
-        if not text:
-            raise DataError(f"{table.name}, row {row}: the path is blank; fill it in or delete the row")
-        if (mpp := scales.get(row)) is not None and not is_plausible(mpp):
+    for row in manifests.read_manifest(manifest):
+        if row.mpp is not None and not is_plausible(row.mpp):
             low, high = PLAUSIBLE_MPP
-            raise DataError(f"{table.name}, row {row}: an mpp of {mpp:g} is not between {low:g} and {high:g} µm/px")
-        source = _listed(manifest.parent, Path(text).expanduser())
+            raise DataError(
+                f"{manifest}, row {row.row}: an mpp of {row.mpp:g} is not between {low:g} and {high:g} µm/px"
+            )
+        source = _listed(manifest.parent, user_path(row.path))
         sources.append(
             replace(
                 source,
-                slide_id=unicodedata.normalize("NFC", ids.get(row) or source.slide_id),
-                patient_id=patients.get(row) or None,
-                mpp=None if mpp is None else float(mpp),
-                listed=bool(patients),
+                slide_id=unicodedata.normalize("NFC", row.slide_id or source.slide_id),
+                patient_id=row.patient_id,
+                mpp=row.mpp,
+                listed=row.has_patient_column,
             )
         )
     return sources

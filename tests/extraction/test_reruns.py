@@ -8,7 +8,7 @@ import sys
 import pytest
 from PIL import Image
 
-from featcache.cache.api import verify
+from featcache import verify
 from featcache.cache.store import Cache
 from featcache.commands.extract import extract
 from featcache.extraction import planning

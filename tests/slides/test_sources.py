@@ -78,7 +78,7 @@ def test_a_manifest_gives_ids_patients_and_scales_as_typed(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("file\na.svs\n", 'no column "path"'),
+        ("where\na.svs\n", 'no column "path"'),
         ("path,mpp\na.svs,250\n", "row 2: an mpp of 250"),
         ("path,mpp\na.svs,high\n", 'row 2, column "mpp"'),
         ("path,patient_id\n,p1\n", "row 2: the path is blank"),
