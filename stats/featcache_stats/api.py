@@ -6,64 +6,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from featcache_stats.common.errors import UsageError
-from featcache_stats.common.options import Location, Options, command, option
+from featcache_stats.common.options import Location, command, option
+from featcache_stats.options import AnalysisOptions
+from featcache_stats.options import OutcomeOptions as OutcomeOptions
+from featcache_stats.options import TableOptions as TableOptions
+from featcache_stats.options import TimeUnit as TimeUnit
 
 if TYPE_CHECKING:
     import pandas as pd
 
-TimeUnit = Literal["days", "weeks", "months", "years"]
+METHOD_VERSION = 2  # rises when the same data would give another comparison
+
 Verdict = Literal["adds", "qualified", "not shown"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableOptions(Options):
-    table: Sequence[Any] = option(
-        "A clinical table (CSV, TSV or Excel); several are joined on the patient.", (), metavar="TABLE", path=True
-    )
-    id: Sequence[str] = option("The patient column, where it has none of the usual names.", (), metavar="COL")
-    where: Sequence[str] = option("Pick rows: COL=VALUE, COL=A,B or COL!=A.", (), metavar="RULE")
-    categorical: Sequence[str] = option(
-        "A column of codes, such as grade, not to be read as numbers.", (), metavar="COL"
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
-class OutcomeOptions(Options):
-    time: str | None = option("Survival: the column of times to the event or last contact.", None, metavar="COL")
-    event: str | None = option("Survival: the column of statuses.", None, metavar="COL")
-    follow_up: str | None = option("Survival: the column of times for patients without the event.", None, metavar="COL")
-    event_value: str | None = option("Survival: the status that means the event, or A,B.", None, metavar="VALUE")
-    label: Sequence[str] = option("Classification: the column of classes.", (), metavar="COL")
-    positive: str | None = option("Classification: the class to set against the others.", None, metavar="VALUE")
-    target: str | None = option("Regression: the column of numbers.", None, metavar="COL")
-
-    def __post_init__(self) -> None:
-        if bool(self.time or self.event) + bool(self.label) + bool(self.target) > 1:
-            raise UsageError("give one outcome: --time with --event, or --label, or --target")
-        if bool(self.time) != bool(self.event):
-            raise UsageError("a survival outcome needs both --time and --event")
-        if (self.follow_up or self.event_value) and not self.time:
-            raise UsageError("--follow-up and --event-value go with --time and --event")
-        if self.positive and not self.label:
-            raise UsageError("--positive goes with --label")
-
-    @property
-    def has_outcome(self) -> bool:
-        return bool(self.time or self.label or self.target)
-
-
-@dataclass(frozen=True, kw_only=True)
-class CompareOptions(OutcomeOptions, TableOptions):
+class CompareOptions(AnalysisOptions, OutcomeOptions, TableOptions):
     scores: Sequence[Any] = option(
         "A run, a table with patient_id and score, or a column of the table; NAME=SCORES names it. "
         "The last is under test, and the others can be covariates.",
         metavar="SCORES",
         path=True,
-    )
-    covariates: Sequence[str] = option(
-        "A set of columns that the score should add to, such as age+idh. The finding is about the largest set.",
-        (),
-        metavar="A+B",
     )
     out: Location = option(
         "The folder for the report; an earlier comparison in it is replaced.", metavar="DIR", path=True
@@ -74,24 +37,6 @@ class CompareOptions(OutcomeOptions, TableOptions):
         metavar="DIR",
         path=True,
     )
-    external: bool = option("The scores' models saw none of these patients, so the plain test is right.", False)
-    direction: Literal["auto", "higher", "lower", "either"] = option(
-        "Which scores should go with more risk or a higher outcome. auto is higher, or either for a score that was "
-        "trained on another outcome.",
-        "auto",
-    )
-    strata: Sequence[str] = option("A column whose levels each get a baseline of their own.", (), metavar="COL")
-    site: str | None = option("The column of sites, where TCGA barcodes do not give them.", None, metavar="COL")
-    horizon: Sequence[str] = option(
-        "A time at which to judge survival predictions: in the time column's unit, or as 36m or 5y.", (), metavar="TIME"
-    )
-    time_unit: TimeUnit | None = option("The unit of the time column, where its name does not say.", None)
-    threshold: float | None = option(
-        "The score from which a patient is called positive. By default the share of positives in training, else 0.5.",
-        None,
-    )
-    bootstrap: int = option("The number of bootstrap draws.", 10_000, metavar="N", ge=1, le=1_000_000)
-    seed: int = option("The seed of the draws.", 0, ge=0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -125,3 +70,10 @@ def compare_clinical(options: CompareOptions) -> ComparisonResult:
     from featcache_stats.comparison.compare import compare
 
     return compare(options)
+
+
+def check_columns(options: CompareOptions, score_names: Sequence[str]) -> None:
+    """Refuse a wrong column or horizon before the scores, which will have these names, exist."""
+    from featcache_stats.comparison import cohort
+
+    cohort.check_columns(options, score_names)

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.stats import rankdata
 
-from featcache_stats.common.arrays import Flags, Floats
+from featcache_stats.common.arrays import Floats
 from featcache_stats.models.added_value import widening
 from featcache_stats.outcomes import Outcome
 from featcache_stats.resampling import around, resample
@@ -27,15 +26,16 @@ def rank_scores(
     Each score has a value for each of the outcome's patients, in their order. The columns are `score`, and `value` and
     `difference` with their `_low` and `_high`: paired 95% bootstrap intervals, widened unless `external`.
     """
-    arrays = {name: np.asarray(each, float) for name, each in scores.items()}
-    values = {name: outcome.metric(each) for name, each in arrays.items()}
+    arrays = {name: np.asarray(score, float) for name, score in scores.items()}
+    values = {name: outcome.metric(score) for name, score in arrays.items()}
 
     def statistics(counts: Floats) -> Floats:
-        return np.stack([outcome.weighted_metric(each, counts) for each in arrays.values()])
+        return np.stack([outcome.weighted_metric(score, counts) for score in arrays.values()])
 
     drawn = dict(zip(arrays, resample(statistics, len(outcome), draws=draws, seed=seed), strict=True))
     order = sorted(values, key=lambda name: -np.nan_to_num(values[name], nan=-np.inf))
-    base, factor = against or order[0], widening(external=external)
+    base = against or order[0]
+    factor = widening(external=external)
     return pd.DataFrame(
         {
             "score": name,
@@ -44,14 +44,3 @@ def rank_scores(
         }
         for name in order
     )
-
-
-def delong(positive: Flags, first: Floats, second: Floats) -> tuple[float, float]:
-    """The AUC of `first` less that of `second`, and DeLong's standard error of that difference."""
-
-    def outranked(score: Floats, group: Flags) -> Floats:
-        """For each member of the group, the share of the other group that it outranks."""
-        return (rankdata(score)[group] - rankdata(score[group])) / (~group).sum()
-
-    cases, controls = (outranked(first, group) - outranked(second, group) for group in (positive, ~positive))
-    return float(cases.mean()), float(np.sqrt(cases.var(ddof=1) / len(cases) + controls.var(ddof=1) / len(controls)))

@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
 from featcache_stats.common.arrays import Floats
 from featcache_stats.common.cpus import usable_cpus
 
+ALPHA = 0.05
+Z = NormalDist().inv_cdf(1 - ALPHA / 2)
 BLOCK_CELLS = 100_000  # draws × patients in a block, which then fits a core's cache
 MAX_THREADS = 16  # more would mostly wait for the interpreter
 

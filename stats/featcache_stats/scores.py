@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featcache_stats.api import OutcomeOptions
 from featcache_stats.clinical.cells import folded, name_key
 from featcache_stats.clinical.patients import PatientTable, read_rows
 from featcache_stats.common.errors import DataError, UsageError, suggestion
 from featcache_stats.common.options import parse
 from featcache_stats.common.run_files import OUTCOMES, PREDICTIONS, SETTINGS
+from featcache_stats.options import OutcomeOptions
 from featcache_stats.outcomes import Outcome
 
 

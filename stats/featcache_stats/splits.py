@@ -51,7 +51,7 @@ def by_site(outcome: Outcome, sites: pd.Series | None, *, folds: int = 4, repeat
         fold = np.zeros(len(outcome), np.int64)
         splitter = StratifiedGroupKFold(min(folds, site.nunique()), shuffle=True, random_state=rng.integers(2**31))
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # few censored patients are no fault
-            for index, (_, rows) in enumerate(splitter.split(fold, outcome.strata()[0], site.to_numpy(str))):
+            for index, (_, rows) in enumerate(splitter.split(fold, outcome.fold_keys()[0], site.to_numpy(str))):
                 fold[rows] = index
         splits += _rotate(fold)
     return _checked(outcome, splits, "with each site kept whole", "merge small sites or split at random")
@@ -85,7 +85,7 @@ def _require_enough(outcome: Outcome, folds: int) -> None:
 
 def stratified_folds(outcome: Outcome, folds: int, rng: np.random.Generator) -> Ints:
     """Give each patient a fold, so that the folds are alike in outcome."""
-    stratum, key = outcome.strata()
+    stratum, key = outcome.fold_keys()
     order = np.lexsort((rng.random(len(outcome)), key))
     fold = np.zeros(len(outcome), np.int64)
     sizes = np.zeros(folds)

@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from featcache_stats.api import OutcomeOptions, TableOptions
 from featcache_stats.clinical.patients import read_patients
-from featcache_stats.coding import read_outcomes
 from featcache_stats.common.options import parse
+from featcache_stats.options import OutcomeOptions, TableOptions
+from featcache_stats.outcomes import read_outcomes
 
 SURVIVAL = {"time": "days", "event": "dead"}
 OUTCOMES = {

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from featcache_stats.ranking import delong, rank_scores
+from featcache_stats.metrics import delong
+from featcache_stats.ranking import rank_scores
 from tests.stats.helpers import cohort, outcome_of
 
 

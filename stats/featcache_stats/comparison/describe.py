@@ -11,6 +11,7 @@ from featcache_stats.coding import sorted_levels
 from featcache_stats.comparison.cohort import Cohort
 from featcache_stats.comparison.horizons import Clock
 from featcache_stats.comparison.rows import Row
+from featcache_stats.metrics.incidence import still_followed
 from featcache_stats.models.terms import is_numeric
 from featcache_stats.outcomes import Outcome, Survival
 
@@ -44,7 +45,7 @@ def median_follow_up(outcome: Outcome) -> float | None:
     if not isinstance(outcome, Survival):
         return None
     times = np.sort(outcome.time)
-    return next(iter(times[outcome.still_followed(times) <= 0.5]), None)
+    return next(iter(times[still_followed(outcome.time, outcome.status, times) <= 0.5]), None)
 
 
 def largest_site(cohort: Cohort) -> tuple[str, int] | None:

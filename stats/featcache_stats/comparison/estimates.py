@@ -11,17 +11,17 @@ from featcache_stats.common.errors import examples
 from featcache_stats.comparison.notes import Notes
 from featcache_stats.comparison.rows import Row
 from featcache_stats.comparison.verdict import holm, verdicts
-from featcache_stats.models import newton
+from featcache_stats.models import codes
 from featcache_stats.models.added_value import ALPHA, wald, widening
-from featcache_stats.models.bootstrap import OutOfBag
 from featcache_stats.models.families import Fit
+from featcache_stats.models.out_of_bag import OutOfBag
 from featcache_stats.resampling import Interval, percentiles
 
 EVENTS_FOR_EACH_COEFFICIENT = 5
 FATES = {
-    newton.ESTIMATED: "",
-    newton.ALIASED: "constant, or a copy of other columns",
-    newton.UNBOUNDED: "no finite estimate (separation)",
+    codes.ESTIMATED: "",
+    codes.ALIASED: "constant, or a copy of other columns",
+    codes.UNBOUNDED: "no finite estimate (separation)",
 }
 
 
@@ -81,9 +81,9 @@ def note_doubts(row: Row, table: pd.DataFrame, notes: Notes) -> None:
     terms = table[(table.covariates == row.label) & (table.model == "with") & (table.term != "intercept")]
     if len(drifting := terms.term[terms.proportional_hazards_p < ALPHA].unique()):
         notes.add(f"The hazard ratio of {examples(drifting)} seems to change with time, so read it as an average.")
-    if len(unbounded := terms.term[terms.note == FATES[newton.UNBOUNDED]].unique()):
+    if len(unbounded := terms.term[terms.note == FATES[codes.UNBOUNDED]].unique()):
         notes.add(f"Some values of {examples(unbounded)} fix the outcome, so their effect has no finite estimate.")
-    if len(aliased := terms.term[terms.note == FATES[newton.ALIASED]].unique()):
+    if len(aliased := terms.term[terms.note == FATES[codes.ALIASED]].unique()):
         notes.add(f"Constant, or a copy of other covariates, and so given no weight: {examples(aliased)}.")
     group, count = min(row.outcome.counts().items(), key=lambda each: each[1])
     if count < EVENTS_FOR_EACH_COEFFICIENT * len(terms):
@@ -95,7 +95,7 @@ def _terms(row: Row, fit: Fit, *, has_score: bool) -> Iterator[dict[str, Any]]:
 
     def line(column: int, term: str, level: str, per: str, *, step: float = 1, factor: float = 1) -> dict[str, Any]:
         fate, error = int(fit.fates[column]), factor * fit.errors[column]
-        estimate = fit.coefficients[column] if fate == newton.ESTIMATED else np.nan
+        estimate = fit.coefficients[column] if fate == codes.ESTIMATED else np.nan
         effect = astuple(wald(step * estimate, step * error))
         with np.errstate(over="ignore"):
             interval = Interval(*(np.exp(effect) if family.ratio_name else effect))

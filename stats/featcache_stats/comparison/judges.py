@@ -14,9 +14,10 @@ from featcache_stats.common.arrays import Flags, Floats, Ints
 from featcache_stats.comparison.horizons import Clock
 from featcache_stats.comparison.orientation import Score
 from featcache_stats.comparison.predictions import Prediction
+from featcache_stats.metrics import delong
+from featcache_stats.metrics.incidence import still_followed
 from featcache_stats.models.added_value import wald
 from featcache_stats.outcomes import Binary, Classes, Numeric, Outcome, Survival
-from featcache_stats.ranking import delong
 from featcache_stats.resampling import Interval
 
 T = TypeVar("T", bound=Outcome)
@@ -95,11 +96,11 @@ class SurvivalJudge(Judge[Survival]):
     @cached_property
     def moments(self) -> list[Moment]:
         outcome, moments = self.outcome, []
-        at_own_time = outcome.still_followed(outcome.time, before=True)
+        at_own_time = still_followed(outcome.time, outcome.status, outcome.time, before=True)
         for label, time in self.clock.horizons.items():
             happened = outcome.event & (outcome.time <= time)
             known = happened | (outcome.time > time)
-            followed = np.where(happened, at_own_time, outcome.still_followed(np.array(time)))
+            followed = np.where(happened, at_own_time, still_followed(outcome.time, outcome.status, np.array(time)))
             moments.append(Moment(label, time, happened, known / np.where(known, followed, 1)))
         return moments
 
@@ -158,6 +159,6 @@ class NumericJudge(Judge[Numeric]):
 JUDGES: dict[str, type[Judge[Any]]] = {
     Survival.kind: SurvivalJudge,
     Binary.kind: BinaryJudge,
-    Classes.kind: ClassesJudge,
+    "multiclass": ClassesJudge,
     Numeric.kind: NumericJudge,
 }

@@ -10,7 +10,7 @@ from featcache_stats.common.arrays import Floats
 from featcache_stats.common.errors import DataError, UsageError
 from featcache_stats.comparison.notes import Notes
 from featcache_stats.models.added_value import Rule
-from featcache_stats.outcomes import Outcome
+from featcache_stats.outcomes import Endpoint, Outcome
 from featcache_stats.scores import Scores
 
 # Below this rank correlation, a run's outcomes and the table's are not one cohort's with a few corrections.
@@ -48,7 +48,7 @@ class Score:
 
 
 def orient(scores: Scores, outcome: Outcome, options: CompareOptions, notes: Notes, *, under_test: bool) -> Score:
-    claim = outcome.sign_of(scores.predicts)
+    claim = outcome.sign_of(Endpoint.decode(scores.predicts) if scores.predicts else None)
     if under_test and options.direction != "auto":
         claim = {"higher": 1, "lower": -1, "either": 0}[options.direction]
     elif under_test and claim is None:

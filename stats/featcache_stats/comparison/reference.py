@@ -14,7 +14,7 @@ from featcache_stats.clinical.cells import name_key, tcga_patient
 from featcache_stats.common.errors import DataError
 from featcache_stats.comparison.predictions import Model
 from featcache_stats.models.terms import Term, is_numeric
-from featcache_stats.outcomes import Outcome
+from featcache_stats.outcomes import Endpoint, Outcome
 from featcache_stats.scores import Scores
 
 RECORD = "comparison.json"
@@ -66,7 +66,7 @@ class Reference:
 
     def new_patients(self, outcome: Outcome, scores: Scores) -> Outcome:
         """Leave out the reference's own patients. An id alone proves nothing: every hospital has a patient 17."""
-        if not outcome.is_like(self.predicts, self.classes):
+        if not outcome.is_like(Endpoint.decode(self.predicts), self.classes):
             raise DataError(f"the reference is about {self.predicts}, and this comparison about {outcome.description}")
         agrees = {
             patient: self.patients[of_id] == of_outcome

@@ -11,8 +11,8 @@ from featcache_stats.common.arrays import Floats
 from featcache_stats.comparison.cohort import Cohort
 from featcache_stats.comparison.covariates import set_label
 from featcache_stats.models.added_value import Evidence
-from featcache_stats.models.bootstrap import OutOfBag, out_of_bag
 from featcache_stats.models.families import Family, Fit, family_of
+from featcache_stats.models.out_of_bag import OutOfBag, out_of_bag
 from featcache_stats.models.problem import Problem
 from featcache_stats.models.terms import Term, matrix
 
@@ -33,7 +33,7 @@ class Row:
 
     @cached_property
     def evidence(self) -> Evidence:
-        return self.cohort.score.rule.weigh(*self.fits)
+        return _weigh(self.cohort.score.rule, *self.fits)
 
     @cached_property
     def within_sites(self) -> Evidence | None:
@@ -58,7 +58,7 @@ class Row:
         return Pair.of(family_of(self.outcome, strata), matrix(terms, self.variables), self.score)
 
     def _evidence(self, models: "Pair") -> Evidence:
-        return self.cohort.score.rule.weigh(*models.fits())
+        return _weigh(self.cohort.score.rule, *models.fits())
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,3 +78,10 @@ class Pair:
 def main_row(rows: Sequence[Row]) -> Row:
     """The hardest test, and the one that the finding is about: the largest set, or the last of several as large."""
     return max(reversed(rows), key=lambda row: len(row.names))
+
+
+def _weigh(rule: Any, without: Fit, with_score: Fit) -> Evidence:
+    ratio = max(0.0, 2 * (with_score.log_likelihood - without.log_likelihood))
+    coefficient = float(with_score.coefficients[-1])
+    z = ratio**0.5 * (1 if coefficient >= 0 else -1)
+    return Evidence(ratio, coefficient, z, rule.p_value(z), coefficient > 0 or not rule.directed)

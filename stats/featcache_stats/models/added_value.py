@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass
 
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, stdtrit
 
-from featcache_stats.models.families import Fit
+from featcache_stats.common.arrays import Floats
+from featcache_stats.models.family import Family, Fit
+from featcache_stats.resampling import ALPHA as ALPHA
 from featcache_stats.resampling import Interval
-
-ALPHA = 0.05
-Z = float(ndtri(1 - ALPHA / 2))
+from featcache_stats.resampling import Z as Z
 
 
 def widening(*, external: bool) -> float:
@@ -21,15 +21,17 @@ def widening(*, external: bool) -> float:
     return 1.0 if external else math.sqrt(2)
 
 
-def wald(estimate: float, error: float) -> Interval:
+def wald(estimate: float, error: float, degrees_of_freedom: float = math.inf) -> Interval:
     """The 95% interval; NaN throughout where there is no standard error."""
-    return Interval() if math.isnan(error) else Interval(estimate, estimate - Z * error, estimate + Z * error)
+    half = error * (Z if math.isinf(degrees_of_freedom) else float(stdtrit(degrees_of_freedom, 1 - ALPHA / 2)))
+    return Interval() if math.isnan(half) else Interval(estimate, estimate - half, estimate + half)
 
 
 @dataclass(frozen=True)
 class Evidence:
     likelihood_ratio: float
     coefficient: float
+    z: float  # standard normal if a fixed score adds nothing
     p_value: float
     as_claimed: bool  # the coefficient has the sign that the score claims, if it claims one
 
@@ -45,17 +47,25 @@ class Rule:
     external: bool
     directed: bool
 
-    def weigh(self, without: Fit, with_score: Fit) -> Evidence:
+    @property
+    def widening(self) -> float:
+        return widening(external=self.external)
+
+    @property
+    def one_sided(self) -> bool:
+        return self.directed and not self.external
+
+    def test(self, family: Family, covariates: Floats, score: Floats) -> Evidence:
+        without, with_score = (family.fit(family.problem(covariates, added)) for added in (None, score))
+        return self.weigh(family, without, with_score, covariates.shape[1])
+
+    def weigh(self, family: Family, without: Fit, with_score: Fit, covariates: int) -> Evidence:
+        """Test from the two fits, which share `covariates` columns of covariates."""
         ratio = max(0.0, 2 * (with_score.log_likelihood - without.log_likelihood))
         coefficient = float(with_score.coefficients[-1])
-        return Evidence(
-            ratio,
-            coefficient,
-            self.p_value(math.copysign(ratio**0.5, coefficient)),
-            coefficient > 0 or not self.directed,
-        )
+        z = family.signed_root(without, with_score, covariates)
+        return Evidence(ratio, coefficient, z, self.p_value(z), coefficient > 0 or not self.directed)
 
     def p_value(self, z: float) -> float:
-        """From the signed root of a likelihood ratio."""
-        z /= widening(external=self.external)
-        return float(ndtr(-z) if self.directed and not self.external else 2 * ndtr(-abs(z)))
+        z /= self.widening
+        return float(ndtr(-z) if self.one_sided else 2 * ndtr(-abs(z)))

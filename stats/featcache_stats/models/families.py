@@ -16,7 +16,7 @@ from statsmodels.base.model import LikelihoodModel
 
 from featcache_stats import metrics
 from featcache_stats.common.arrays import Floats, Ints
-from featcache_stats.models import newton
+from featcache_stats.models import codes
 from featcache_stats.models.problem import Problem
 from featcache_stats.outcomes import Binary, Classes, Numeric, Outcome, Survival
 
@@ -73,8 +73,8 @@ class Family(ABC, Generic[T]):
         return 0
 
     def fit(self, problem: Problem, *, check_hazards: bool = False) -> Fit:
-        start, fates = problem.whole.coefficients[0], problem.whole.fates[0]
-        kept = fates != newton.ALIASED
+        start, fates = problem.whole.coefficients[0], problem.whole.status[0]
+        kept = fates != codes.ALIASED
         # The libraries warn of what `fates` records, and the report says it in the user's terms.
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             fitted = self._library_fit(problem.standardised[:, kept], start[kept], check_hazards)
@@ -82,7 +82,7 @@ class Family(ABC, Generic[T]):
             errors = np.sqrt(np.diag(to_original @ fitted.covariance @ to_original.T))
         hazards_p = np.full(len(kept), np.nan)
         hazards_p[kept] = fitted.hazards_p
-        errors[fates != newton.ESTIMATED] = hazards_p[fates != newton.ESTIMATED] = np.nan
+        errors[fates != codes.ESTIMATED] = hazards_p[fates != codes.ESTIMATED] = np.nan
         return Fit(to_original @ fitted.coefficients, errors, fates, float(fitted.log_likelihood), hazards_p)
 
     def scores(self, predictors: Floats) -> Floats:
@@ -144,7 +144,7 @@ class Cox(Family[Survival]):
         return -np.expm1(-np.exp(np.minimum(predictors[:, None] + log_hazard, 10)))
 
     def _problem(self, design: Floats) -> Problem:
-        return Problem(newton.COX, design, self.outcome.values[:, 1], time=self.outcome.time, strata=self.strata)
+        return Problem(codes.COX, design, self.outcome.values[:, 1], time=self.outcome.time, strata=self.strata)
 
     def _library_fit(self, design: Floats, start: Floats, check_hazards: bool) -> _LibraryFit:
         # lifelines is slow with many strata, and overflows where a column all but fixes the order of the events.
@@ -181,7 +181,7 @@ class Logistic(Family[Binary]):
         return expit(predictors)[:, None]
 
     def _problem(self, design: Floats) -> Problem:
-        return Problem(newton.LOGISTIC, design, self.outcome.values)
+        return Problem(codes.LOGISTIC, design, self.outcome.values)
 
     def _library_fit(self, design: Floats, start: Floats, check_hazards: bool) -> _LibraryFit:
         from statsmodels.discrete.discrete_model import Logit
@@ -223,7 +223,7 @@ class Multinomial(Family[Classes]):
 
     def _problem(self, design: Floats) -> Problem:
         chosen, owners = self._choices()
-        return Problem(newton.CHOICE, design, chosen, strata=owners, owners=owners)
+        return Problem(codes.CHOICE, design, chosen, strata=owners, owners=owners)
 
     def _library_fit(self, design: Floats, start: Floats, check_hazards: bool) -> _LibraryFit:
         from statsmodels.duration.hazard_regression import PHReg
@@ -238,7 +238,7 @@ class Linear(Family[Numeric]):
     ratio_name = None
 
     def _problem(self, design: Floats) -> Problem:
-        return Problem(newton.LINEAR, design, self.outcome.values)
+        return Problem(codes.LINEAR, design, self.outcome.values)
 
     def _library_fit(self, design: Floats, start: Floats, check_hazards: bool) -> _LibraryFit:
         from statsmodels.regression.linear_model import OLS
@@ -256,7 +256,7 @@ def _from_statsmodels(model: Any, start: Floats) -> _LibraryFit:
 FAMILIES: dict[str, type[Family[Any]]] = {
     Survival.kind: Cox,
     Binary.kind: Logistic,
-    Classes.kind: Multinomial,
+    "multiclass": Multinomial,
     Numeric.kind: Linear,
 }
 

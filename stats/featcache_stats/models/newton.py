@@ -9,11 +9,7 @@ import numpy as np
 from numba import njit
 
 from featcache_stats.common.arrays import Floats, Ints
-
-# Likelihoods. A choice among the rows of a stratum is a Cox model without Efron's correction.
-LINEAR, LOGISTIC, COX, CHOICE = range(4)
-# What became of a coefficient. An aliased one is set to 0; an unbounded one stays where the likelihood levelled off.
-ESTIMATED, ALIASED, UNBOUNDED = range(3)
+from featcache_stats.models.codes import ALIASED, COX, ESTIMATED, LINEAR, UNBOUNDED
 
 MAX_STEPS = 60
 SINGULAR = 1e-10  # a pivot, as a share of its column's sum of squares
@@ -28,24 +24,29 @@ _vectorised = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reass
 def fit_draws(
     kind: int, x: Floats, y: Floats, keys: Ints, weights: Floats, start: Floats, tolerance: float, out: Floats
 ) -> None:
-    """Fit once for each row of `weights`, and write coefficients to `out[0]` and their fates to `out[1]`.
+    """Fit once for each row of `weights`, and write coefficients to `out[0]` and their status to `out[1]`.
 
     For COX and CHOICE, rows are sorted by stratum and then by falling time; `keys` is (2, rows): the number of each
     row's stratum and of its run of tied times. Weights are whole numbers: how often each row was drawn.
     """
     p, n = x.shape
-    drawn, drawn_keys = np.empty((p + 2, n)), np.empty((2, n), np.int64)
-    rows, small = np.empty((4, n)), np.empty((p + 5, p))
+    drawn = np.empty((p + 2, n))
+    drawn_keys = np.empty((2, n), np.int64)
+    rows = np.empty((4, n))
+    small = np.empty((p + 5, p))
     for draw in range(len(weights)):
         m = 0
         for i in range(n):
             for j in range(p):
                 drawn[j, m] = x[j, i]
-            drawn[p, m], drawn[p + 1, m] = y[i], weights[draw, i]
-            drawn_keys[0, m], drawn_keys[1, m] = keys[0, i], keys[1, i]
+            drawn[p, m] = y[i]
+            drawn[p + 1, m] = weights[draw, i]
+            drawn_keys[0, m] = keys[0, i]
+            drawn_keys[1, m] = keys[1, i]
             m += weights[draw, i] > 0
         for j in range(p):
-            out[0, draw, j], out[1, draw, j] = start[j], ESTIMATED
+            out[0, draw, j] = start[j]
+            out[1, draw, j] = ESTIMATED
         _maximise(kind, drawn, drawn_keys, m, tolerance, out[0, draw], out[1, draw], rows, small)
 
 
@@ -54,6 +55,18 @@ def predict_draws(x: Floats, coefficients: Floats, out: Floats) -> None:
     """Linear predictors. Unlike a BLAS product, this gives equal rows exactly equal values, so ties stay ties."""
     for draw in range(len(out)):
         _predict(x, coefficients[draw], x.shape[1], out[draw])
+
+
+def evaluate(kind: int, x: Floats, y: Floats, keys: Ints, beta: Floats) -> tuple[float, Floats]:
+    """The log-likelihood of all the rows at `beta` (0 for LINEAR), and the information matrix."""
+    p, n = x.shape
+    data = np.ascontiguousarray(np.vstack([x, y, np.ones(n)]))
+    rows = np.empty((4, n))
+    small = np.zeros((p + 5, p))
+    _predict(data, beta, n, rows[0])
+    value = _cox(kind, data, keys, n, rows, small) if kind >= COX else _glm(kind, data, n, rows)
+    _add_products(data, n, rows, small)
+    return value, np.tril(small[:p]) + np.tril(small[:p], -1).T
 
 
 @_compiled
@@ -74,14 +87,18 @@ def _maximise(
     m: int,
     tolerance: float,
     beta: Floats,
-    fate: Floats,
+    status: Floats,
     rows: Floats,
     small: Floats,
 ) -> None:
     """`data` is the design, then y, then the weights. `rows` and `small` are scratch space."""
     p = len(beta)
-    gradient, step, squares = small[p], small[p + 1], small[p + 2]
-    best, first, length = -math.inf, True, 1.0
+    gradient = small[p]
+    step = small[p + 1]
+    squares = small[p + 2]
+    best = -math.inf
+    first = True
+    length = 1.0
     for _ in range(MAX_STEPS):
         _predict(data, beta, m, rows[0])
         for j in range(p):
@@ -94,15 +111,17 @@ def _maximise(
                 beta[j] -= length * step[j]
             continue
         _add_products(data, m, rows, small)
-        gain = _solve(small, gradient, squares, step, fate, ALIASED if first else UNBOUNDED)
+        gain = _solve(small, gradient, squares, step, status, ALIASED if first else UNBOUNDED)
         restart = False
         for j in range(p):
-            restart |= fate[j] == ALIASED and beta[j] != 0
+            restart |= status[j] == ALIASED and beta[j] != 0
         for j in range(p):
             beta[j] = 0.0 if restart else beta[j] + step[j]
-            fate[j] = ESTIMATED if restart else fate[j]
+            status[j] = ESTIMATED if restart else status[j]
         if not restart:
-            best, first, length = value, False, 1.0
+            best = value
+            first = False
+            length = 1.0
             if gain < tolerance or kind == LINEAR:
                 break
     else:
@@ -110,17 +129,21 @@ def _maximise(
             beta[j] -= length * step[j]
     for j in range(p):
         if kind != LINEAR and abs(step[j]) > STILL_MOVING:
-            fate[j] = UNBOUNDED
+            status[j] = UNBOUNDED
 
 
 @_compiled
 def _glm(kind: int, data: Floats, m: int, rows: Floats) -> float:
     """Turn `rows[0]`, the linear predictor, into each row's slope `rows[1]` and curvature `rows[2]`."""
-    y, w, value, product = data[len(data) - 2], data[len(data) - 1], 0.0, 1.0
+    y = data[len(data) - 2]
+    w = data[len(data) - 1]
+    value = 0.0
+    product = 1.0
     for i in range(m):
         eta = rows[0, i]
         if kind == LINEAR:
-            rows[1, i], rows[2, i] = w[i] * (y[i] - eta), w[i]
+            rows[1, i] = w[i] * (y[i] - eta)
+            rows[2, i] = w[i]
             continue
         odds = math.exp(-abs(eta))
         likelier = 1 / (1 + odds)
@@ -130,7 +153,8 @@ def _glm(kind: int, data: Floats, m: int, rows: Floats) -> float:
         for _ in range(int(w[i])):  # one logarithm serves many rows
             product *= likelier
             if product < 1e-280:
-                value, product = value + math.log(product), 1.0
+                value = value + math.log(product)
+                product = 1.0
     return value + math.log(product)
 
 
@@ -138,42 +162,64 @@ def _glm(kind: int, data: Floats, m: int, rows: Floats) -> float:
 def _cox(kind: int, data: Floats, keys: Ints, m: int, rows: Floats, small: Floats) -> float:
     """As `_glm`, and start the information in `small` with the part that the means of the risk sets take away."""
     p = len(data) - 2
-    y, w, eta, own, hazard, risk = data[p], data[p + 1], rows[0], rows[1], rows[2], rows[3]
-    at_risk, dying = small[p + 3], small[p + 4]
-    value, total, tied, deaths, first = 0.0, 0.0, 0.0, 0.0, 0
+    y = data[p]
+    w = data[p + 1]
+    eta = rows[0]
+    own = rows[1]
+    hazard = rows[2]
+    risk = rows[3]
+    at_risk = small[p + 3]
+    dying = small[p + 4]
+    value = 0.0
+    total = 0.0
+    tied = 0.0
+    deaths = 0.0
+    first = 0
     for i in range(m):
         if i == 0 or keys[0, i] != keys[0, i - 1]:
             total = 0.0
             for j in range(p):
-                at_risk[j], dying[j] = 0.0, 0.0
+                at_risk[j] = 0.0
+                dying[j] = 0.0
         if abs(eta[i]) > LARGEST_PREDICTOR:
             return -math.inf
-        risk[i], hazard[i], own[i] = w[i] * math.exp(eta[i]), 0.0, 0.0
+        risk[i] = w[i] * math.exp(eta[i])
+        hazard[i] = 0.0
+        own[i] = 0.0
         total += risk[i]
         for j in range(p):
             at_risk[j] += risk[i] * data[j, i]
         if y[i] > 0:
             first = i if deaths == 0 else first
-            value, tied, deaths = value + w[i] * eta[i], tied + risk[i], deaths + w[i]
+            value = value + w[i] * eta[i]
+            tied = tied + risk[i]
+            deaths = deaths + w[i]
             for j in range(p):
                 dying[j] += risk[i] * data[j, i]
         if deaths > 0 and (i == m - 1 or keys[1, i] != keys[1, i + 1]):
-            spared, a, b, c = 0.0, 0.0, 0.0, 0.0
+            spared = 0.0
+            a = 0.0
+            b = 0.0
+            c = 0.0
             for death in range(int(deaths)):
                 share = death / deaths if kind == COX else 0.0  # of the tied deaths, gone from the risk set
                 inverse = 1 / (total - share * tied)
                 value += math.log(inverse)
-                hazard[i], spared = hazard[i] + inverse, spared + share * inverse
-                a, b, c = a + inverse**2, b + share * inverse**2, c + (share * inverse) ** 2
+                hazard[i] = hazard[i] + inverse
+                spared = spared + share * inverse
+                a = a + inverse**2
+                b = b + share * inverse**2
+                c = c + (share * inverse) ** 2
             for j in range(p):
                 for k in range(j + 1):
                     cross = at_risk[j] * dying[k] + dying[j] * at_risk[k]
                     small[j, k] -= a * at_risk[j] * at_risk[k] - b * cross + c * dying[j] * dying[k]
             for j in range(p):
                 dying[j] = 0.0
-            for each in range(first, i + 1):
-                own[each] = spared * y[each]
-            tied, deaths = 0.0, 0.0
+            for row in range(first, i + 1):
+                own[row] = spared * y[row]
+            tied = 0.0
+            deaths = 0.0
     for i in range(m - 1, -1, -1):
         total = hazard[i] + (total if i < m - 1 and keys[0, i] == keys[0, i + 1] else 0.0)
         rows[2, i] = risk[i] * (total - own[i])
@@ -199,21 +245,22 @@ def _add_products(x: Floats, m: int, rows: Floats, small: Floats) -> None:
 
 
 @_compiled
-def _solve(a: Floats, gradient: Floats, squares: Floats, step: Floats, fate: Floats, if_singular: int) -> float:
+def _solve(a: Floats, gradient: Floats, squares: Floats, step: Floats, status: Floats, if_singular: int) -> float:
     """Solve for the step by LDL', holding still any column that earlier ones explain. Return twice the likely gain."""
-    p, gain = len(step), 0.0
+    p = len(step)
+    gain = 0.0
     for j in range(p):
         step[j] = gradient[j]
         for k in range(j):
             for i in range(j, p):
                 a[i, j] -= a[i, k] * a[j, k] * a[k, k]
             step[j] -= a[j, k] * step[k]
-        if fate[j] == ESTIMATED and not a[j, j] > SINGULAR * squares[j]:
-            fate[j] = if_singular
+        if status[j] == ESTIMATED and not a[j, j] > SINGULAR * squares[j]:
+            status[j] = if_singular
         for i in range(j + 1, p):
-            a[i, j] = a[i, j] / a[j, j] if fate[j] == ESTIMATED else 0.0
+            a[i, j] = a[i, j] / a[j, j] if status[j] == ESTIMATED else 0.0
     for j in range(p - 1, -1, -1):
-        step[j] = step[j] / a[j, j] if fate[j] == ESTIMATED else 0.0
+        step[j] = step[j] / a[j, j] if status[j] == ESTIMATED else 0.0
         for i in range(j + 1, p):
             step[j] -= a[i, j] * step[i]
         gain += step[j] * gradient[j]

@@ -2,11 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from featcache_stats.common.arrays import Floats, Ints
-from featcache_stats.models import newton
+from featcache_stats.common.deferred import deferred
+from featcache_stats.models.codes import LINEAR, LOGISTIC, UNBOUNDED
+
+if TYPE_CHECKING:
+    from featcache_stats.models import newton
+else:
+    newton = deferred("featcache_stats.models.newton")
 
 # Newton's last step squares these bounds on the log-likelihood's distance from its maximum.
 COHORT_TOLERANCE = 1e-8
@@ -15,10 +22,10 @@ DRAW_TOLERANCE = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """Coefficients of the standardised design and their fates (see `newton`), each (draws, columns)."""
+    """Coefficients of the standardised design and their status (see `codes`), each (draws, columns)."""
 
     coefficients: Floats
-    fates: Floats
+    status: Floats
 
 
 class Problem:
@@ -36,13 +43,13 @@ class Problem:
     ) -> None:
         rows, columns = design.shape
         # Indicators stay as they are, so that a category that a draw lacks is exactly zero.
-        indicator = np.isin(design, (0, 1)).all(axis=0)
+        indicator = ((design == 0) | (design == 1)).all(axis=0)
         centre = np.where(indicator, 0, np.median(design, axis=0))
         spread = (design - centre).std(axis=0)
         scale = np.where(indicator | (spread == 0), 1, spread)
         self.standardised = (design - centre) / scale
         self.to_original = np.diag(1 / scale)  # takes coefficients back to the units of `design`
-        if kind in (newton.LINEAR, newton.LOGISTIC):
+        if kind in (LINEAR, LOGISTIC):
             self.to_original[0] -= centre / scale
 
         time = np.zeros(rows) if time is None else time
@@ -62,7 +69,7 @@ class Problem:
 
     def solve(self, counts: Floats) -> Solution:
         """Fit each row of `counts`, (draws, patients): how often each patient was drawn."""
-        bounded = (self.whole.fates != newton.UNBOUNDED).all()  # else the cohort's fit is a poor start
+        bounded = (self.whole.status != UNBOUNDED).all()  # else the cohort's fit is a poor start
         return self._solve(counts, self.whole.coefficients[0] if bounded else self._zero, DRAW_TOLERANCE)
 
     def predict(self, solution: Solution) -> Floats:
@@ -70,6 +77,15 @@ class Problem:
         predicted = np.empty((len(solution.coefficients), self._x.shape[1]))
         newton.predict_draws(self._x, solution.coefficients, predicted)
         return predicted
+
+    def evaluate(self, coefficients: Floats) -> tuple[float, Floats]:
+        """The cohort's log-likelihood and information at these coefficients of the standardised design."""
+        # Under separation the solver's last step may end just past the predictors that it can exponentiate.
+        for shrinkage in 0.9 ** np.arange(50):
+            value, information = newton.evaluate(self._kind, *self._sorted, shrinkage * coefficients)
+            if np.isfinite(value):
+                break
+        return value, information
 
     def _solve(self, counts: Floats, start: Floats, tolerance: float) -> Solution:
         out = np.empty((2, len(counts), len(start)))

@@ -50,7 +50,10 @@ def test_the_raw_gdc_file_gives_the_clean_cohorts_age_row(compare, shared_data):
     expected = compare(clean, scores=scores, time="time_days", event="event", covariates="age")
     outcome = {"time": "days_to_death", "event": "vital_status", "follow_up": "days_to_last_follow_up"}
     raw = compare(
-        [*folder.glob("gdc_*"), *folder.glob("cbioportal_*")], scores=scores, covariates="age_at_index", **outcome
+        [*folder.glob("gdc_clinical_*"), *folder.glob("cbioportal_*")],
+        scores=scores,
+        covariates="age_at_index",
+        **outcome,
     )
     assert raw.table.loc["age_at_index"].tolist() == expected.table.loc["age"].tolist()
 

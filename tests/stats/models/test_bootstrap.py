@@ -3,8 +3,8 @@ import pytest
 from lifelines import CoxPHFitter
 from lifelines.utils import concordance_index
 
-from featcache_stats.models.bootstrap import out_of_bag
 from featcache_stats.models.families import family_of
+from featcache_stats.models.out_of_bag import out_of_bag
 from featcache_stats.resampling import resample
 from tests.stats.helpers import OUTCOMES, SURVIVAL, cohort, outcome_of
 

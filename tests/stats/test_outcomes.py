@@ -1,9 +1,9 @@
 import pandas as pd
 import pytest
 
-from featcache_stats.api import OutcomeOptions
-from featcache_stats.coding import read_outcomes
 from featcache_stats.common.errors import DataError, UsageError
+from featcache_stats.options import OutcomeOptions
+from featcache_stats.outcomes import Endpoint, read_outcomes
 from tests.stats.helpers import outcome_of, patients_of
 
 
@@ -30,7 +30,7 @@ def test_usual_statuses(status):
 )
 def test_an_ambiguous_status_is_refused_until_the_event_is_named(column, status, event):
     table = frame(**{column: status}, t=[5, 9])
-    with pytest.raises(DataError, match=rf'column "{column}" holds .*say which is the event with --event-value'):
+    with pytest.raises(DataError, match=rf'column "{column}" holds .*say which is the event with .event.value'):
         outcome_of(table, time="t", event=column)
     assert outcome_of(table, time="t", event=column, event_value=event).event.tolist() == [True, False]
 
@@ -50,7 +50,7 @@ def test_unusable_patients_are_left_out_and_counted():
 def test_follow_up_gives_the_times_of_the_living_and_cannot_be_forgotten():
     table = frame(s=["Dead", "Alive"], death=[5, None], last=[3, 9])
     assert outcome_of(table, time="death", event="s", follow_up="last").time.tolist() == [5, 9]
-    with pytest.raises(DataError, match="--follow-up"):
+    with pytest.raises(DataError, match="`follow_up`"):
         outcome_of(table, time="death", event="s")
 
 
@@ -109,12 +109,12 @@ def test_half_an_outcome_or_two_is_a_wrong_call(options):
     ],
 )
 def test_which_way_a_score_points(predicts, sign):
-    assert outcome_of(frame(idh=["WT", "Mutant"]), label="idh").sign_of(predicts) == sign
+    assert outcome_of(frame(idh=["WT", "Mutant"]), label="idh").sign_of(predicts and Endpoint.decode(predicts)) == sign
 
 
 def test_the_raw_exports_join_to_the_clean_cohort(shared_data):
     folder = shared_data / "clinical"
-    raw = patients_of(*folder.glob("gdc_*"), *folder.glob("cbioportal_*"), where="project_id=TCGA-LGG")
+    raw = patients_of(*folder.glob("gdc_clinical_*"), *folder.glob("cbioportal_*"), where="project_id=TCGA-LGG")
     clean = pd.read_csv(folder / "lgg_cohort.csv", index_col="patient_id").sort_index()
     (idh,) = read_outcomes(raw, OutcomeOptions(label=("IDH status",)))
     assert dict(zip(idh.patients, idh.values, strict=True)) == clean.idh.dropna().to_dict()

@@ -1,0 +1,81 @@
+"""Which values of a status column mean the event, which censoring, and which a competing event."""
+
+import re
+
+from featcache_stats.clinical.cells import STATUSES, YES_NO, name_key, pick, polarity, spellings
+from featcache_stats.clinical.patients import PatientTable
+from featcache_stats.common.errors import DataError, examples
+from featcache_stats.options import OutcomeOptions
+
+_CENSORING = re.compile(r"0$|(alive|living|censor|lost|withdr)|(ned|awd|ltfu|none)$|(event|\w+)[ -]free$")
+_DEATH = re.compile("dead|deceased|died|death")
+_DISEASE = re.compile("progress|recur|relaps")
+
+
+def read_statuses(table: PatientTable, options: OutcomeOptions, levels: list[str]) -> tuple[set[str], list[str]]:
+    """Return the levels that mean the event, and those that compete with it. The others are censoring."""
+    column = str(options.event)
+    if options.event_value is None:
+        return _usual_events(table, column, levels), []
+    context = table.describe(column)
+    events = pick(options.event_value, levels, context=context)
+    others = [level for level in levels if level not in events]
+    if options.censored_value is not None:
+        censored = pick(options.censored_value, levels, context=context)
+        if both := events & censored:
+            raise DataError(f'{context}: "{min(both)}" is given as both --event-value and --censored-value')
+    elif len(others) == 1:  # unless it names an event too, as "dead" does beside "progressed"
+        censored = {level for level in others if not (_cause(level) and all(map(_cause, events)))}
+    else:
+        trusted = not _marks_censoring(column)  # in such a column, 0 is often an event
+        censored = {level for level in others if _is_censoring(level) and (trusted or not level.isdigit())}
+        if others and not censored:
+            raise DataError(f"{context} also holds {listed(others)}; say which means censoring with --censored-value")
+    return events, [level for level in others if level not in censored]
+
+
+def listed(values: list[str]) -> str:
+    return " and ".join(values) if len(values) == 2 else examples(values)
+
+
+def _marks_censoring(column: str) -> bool:
+    return bool(re.search("censor|cnsr|^cens", name_key(column)))
+
+
+def _is_censoring(level: str) -> bool:
+    meaning = polarity(level, STATUSES)
+    if meaning is not None:
+        return not meaning
+    return polarity(level, YES_NO) is False or any(map(_CENSORING.match, spellings(level)))
+
+
+def _cause(level: str) -> str | None:
+    """What happened, if the level is a word that says so."""
+    if _is_censoring(level) or re.search(r"\b(no|not|non|without)\b", level.lower()):
+        return None
+    return "death" if _DEATH.search(level.lower()) else "disease" if _DISEASE.search(level.lower()) else None
+
+
+def _usual_events(table: PatientTable, column: str, levels: list[str]) -> set[str]:
+    holds = f"{table.describe(column)} holds {listed(levels)}"
+    in_words = all(polarity(level, STATUSES) is not None for level in levels)
+    if _marks_censoring(column) or (not in_words and re.search("alive|living|survived|survivor", name_key(column))):
+        raise DataError(
+            f"{holds}, and by its name it may mark those without the event; say which is the event with --event-value"
+        )
+    meanings = {level: polarity(level, STATUSES | YES_NO) for level in levels}
+    unclear = [level for level, meaning in meanings.items() if meaning is None]
+    if unclear and {True, False} <= set(meanings.values()):
+        raise DataError(
+            f"{table.locate(column, unclear[0])} is not a known status; correct it, or, if it is another kind of "
+            "event, say which is the event with --event-value"
+        )
+    if unclear:
+        raise DataError(f"{holds}; say which is the event with --event-value")
+    events = [level for level, meaning in meanings.items() if meaning]
+    if len(set(map(_cause, events)) - {None}) > 1:
+        raise DataError(
+            f"{holds}; say which is the event with --event-value, and the other competes with it, or count them as "
+            f'one with --event-value "{",".join(events)}"'
+        )
+    return set(events)
