@@ -174,10 +174,11 @@ def extract(options: ExtractOptions) -> Extraction:
 
     Examples
     --------
+    >>> from pathlib import Path
     >>> import featcache
     >>> from featcache.synthetic.slides import write_slide
     >>> from featcache.synthetic.tissue import draw_tissue
-    >>> slide = write_slide("a.svs", draw_tissue(1200, 1200, seed=0, fill=0.8))
+    >>> slide = write_slide(Path("a.svs"), draw_tissue(1200, 1200, seed=0, fill=0.8))
     >>> result = featcache.extract(slide, cache="cache", encoder="colors", mpp=0.5, max_patches=4)
     >>> result.extracted, result.patches, result.partial
     (('a',), 4, ('a',))

@@ -129,7 +129,7 @@ class SetBuffer:
             features=_compacted(self._features, kept),
             views=None if self._views is None else _compacted(self._views, kept),
             coords=self._coords[kept],
-            quality={name: values[kept] for name, values in self._quality.items()},
+            quality={name: self._quality[name][kept] for name in sorted(self._quality)},
             thumbnail=thumbnail,
             mask=mask,
             pixels=None if self._pixels is None else self._pixels.spool(kept),

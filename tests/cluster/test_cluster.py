@@ -78,6 +78,13 @@ def test_an_address_and_relative_paths_give_what_one_process_gives(cli, client, 
     assert_as_alone(cohort, tmp_path / "cache")
 
 
+def test_samples_grow_on_a_cluster_into_what_one_process_gives(client, cohort, tmp_path):
+    options = {"cache": tmp_path / "cache", "encoder": "colors", "scheduler": client}
+    assert featcache.extract(cohort / "slides", max_patches=1, **options).patches == 24
+    assert not featcache.extract(cohort / "slides", **options).partial
+    assert_as_alone(cohort, tmp_path / "cache")
+
+
 def test_a_study_on_a_client_gives_what_one_process_gives(client, cohort, tmp_path):
     study = STUDY.replace('"slides"', f"'{cohort}/slides'").replace('"clinical.csv"', f"'{cohort}/clinical.csv'")
     study = study.replace("repeats = 1", "repeats = 1\nseed = [0, 1]").replace("covariates", 'scores = "age"\n#')

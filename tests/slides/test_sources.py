@@ -5,6 +5,7 @@ from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import ExplicitVRLittleEndian, VLWholeSlideMicroscopyImageStorage
 
 from featcache.slides.errors import NoSlidesError
+from featcache.slides.formats import why_unknown
 from featcache.slides.sources import find_slides
 from featcache_stats.common.errors import DataError
 
@@ -89,3 +90,39 @@ def test_a_faulty_manifest_is_refused(tmp_path, text, message):
     (tmp_path / "m.csv").write_text(text)
     with pytest.raises(DataError, match=message):
         ids(tmp_path / "m.csv")
+
+
+def test_unread_formats_are_named_and_their_companions_are_no_slides(tmp_path):
+    touch(tmp_path, "q.qptiff", "r.avs", "s.czi", "s_label.jpg", "s.czi.png")
+    touch(tmp_path, "v.vsi", "_v_/stack1/frame_t.ets", "_v_/stack2/blob.tif", "i.iSyntax", "p.sdpc", "k.kfb", "k.jpg")
+    touch(tmp_path, "z.ome.zarr/.zgroup", "z.ome.zarr/0/x.png", "cache.zarr/zarr.json", "d.dzi", "d_files/0/0_0.jpg")
+    (tmp_path / "y.zarr").mkdir()
+    (tmp_path / "y.zarr/zarr.json").write_text('{"attributes": {"ome": {"multiscales": []}}}')
+    faults = {source.slide_id: source.fault for source in find_slides([tmp_path])}
+    assert [slide_id for slide_id, fault in faults.items() if not fault] == ["q", "r", "s"]
+    assert [slide_id for slide_id, fault in faults.items() if fault and "does not read" in fault] == list("dikpvyz")
+    assert len(faults) == 10
+    assert ids(tmp_path / "z.ome.zarr", tmp_path / "v.vsi") == ["v", "z"]
+
+
+def test_a_conversion_stands_in_for_the_unread_slide_beside_it(tmp_path):
+    touch(tmp_path, "a.vsi", "a.ome.tif")
+    assert [source.path.name for source in find_slides([tmp_path])] == ["a.ome.tif"]
+
+
+def test_half_of_an_mrxs_says_which_half_is_missing(tmp_path):
+    touch(tmp_path, "a.mrxs", "b/Slidedat.ini", "b/preview.jpg", "c.mrxs", "c/Data0000.dat")
+    faults = {source.slide_id: source.fault for source in find_slides([tmp_path])}
+    assert faults.keys() == {"a", "b", "c"}
+    assert 'folder "a"' in faults["a"]
+    assert "b.mrxs, which is missing" in faults["b"]
+    assert 'folder "c"' in faults["c"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cut_short"),
+    [(b"II*\0\xff\xff\0\0" + bytes(99), True), (b"II*\0\x08\0\0\0" + bytes(99), False), (bytes(range(99)), False)],
+)
+def test_only_a_file_that_is_cut_short_is_called_so(tmp_path, content, cut_short):
+    (tmp_path / "a.svs").write_bytes(content)
+    assert ("cut short" in why_unknown(tmp_path / "a.svs")) == cut_short
