@@ -100,9 +100,12 @@ class DiskFolder(Folder):
         return [name for name, status in self._walk() if stat.S_ISLNK(status.st_mode)]
 
     def link_on_the_way(self) -> str | None:
-        inside = Path(self.location).relative_to(self.root)
-        steps = [*reversed(inside.parents[:-1]), inside]
-        return next((step.as_posix() for step in steps if Path(self.root, step).is_symlink()), None)
+        step = self.root
+        for name in self.location.removeprefix(self.root).split("/")[1:]:
+            step = f"{step}/{name}"
+            if os.path.islink(step):  # noqa: PTH114 (this runs for every file, and pathlib would double its time)
+                return step.removeprefix(f"{self.root}/")
+        return None
 
     def is_file(self) -> bool:
         return Path(self.location).is_file()

@@ -62,6 +62,12 @@ class SlideStore:
         -------
         dict
             A `SlideRecord` for each slide id that the set has.
+
+        Examples
+        --------
+        >>> from featcache.synthetic.features import example_set
+        >>> list(example_set("cache").records())
+        ['slide-1', 'slide-2', 'slide-3']
         """
         names = list(filter(is_valid_name, self.folder.names() if slide_ids is None else slide_ids))
         markers = zip(names, self.folder.read_all([f"{name}/{MARKER}" for name in names]), strict=True)
@@ -76,7 +82,23 @@ class SlideStore:
         return has_own_attributes(marker) or MARKER not in slide_contents(self.folder / name).others
 
     def record(self, slide_id: str) -> SlideRecord:
-        """Read one slide's record: its patient, scale, size and how it was made."""
+        """Read what is known of a slide.
+
+        Parameters
+        ----------
+        slide_id : str
+
+        Returns
+        -------
+        SlideRecord
+            Its patient, scale and size, and how it was made.
+
+        Examples
+        --------
+        >>> from featcache.synthetic.features import example_set
+        >>> example_set("cache").record("slide-1").mpp
+        0.25
+        """
         if found := self.records([slide_id]):
             return found[slide_id]
         raise DataError(f'set "{self.name}" has no slide "{slide_id}"{suggestion(slide_id, self.folder.names())}')
@@ -118,34 +140,146 @@ class SlideStore:
         return self.read(record, array, [slice(None)])[0]
 
     def features(self, slide_id: str) -> NDArray[Any]:
-        """Return (n, d) float16."""
+        """Read a slide's vectors.
+
+        Parameters
+        ----------
+        slide_id : str
+
+        Returns
+        -------
+        numpy.ndarray
+            (patches, d) float16.
+
+        Examples
+        --------
+        >>> from featcache.synthetic.features import example_set
+        >>> example_set("cache").features("slide-1").shape
+        (20, 8)
+        """
         return self.whole(self.record(slide_id), "features")
 
     def coords(self, slide_id: str) -> NDArray[Any]:
-        """Return (n, 2): x and y of each patch's top left corner at level 0."""
+        """Read where a slide's patches lie.
+
+        Parameters
+        ----------
+        slide_id : str
+
+        Returns
+        -------
+        numpy.ndarray
+            (patches, 2): x and y of each patch's top left corner at level 0.
+
+        Examples
+        --------
+        >>> from featcache.synthetic.features import example_set
+        >>> example_set("cache").coords("slide-1")[1].tolist()
+        [448, 0]
+        """
         return self.whole(self.record(slide_id), "coords")
 
     def views(self, slide_id: str) -> NDArray[Any]:
-        """Return (n, views, d) float16: the features of each patch's augmented views."""
+        """Read the features of each patch's augmented views.
+
+        Parameters
+        ----------
+        slide_id : str
+
+        Returns
+        -------
+        numpy.ndarray
+            (patches, views, d) float16.
+
+        Examples
+        --------
+        >>> from featcache.synthetic.features import example_set
+        >>> example_set("cache").views("slide-1").shape
+        (20, 2, 8)
+        """
         return self.whole(self.record(slide_id), "views")
 
     def mask(self, slide_id: str) -> NDArray[Any]:
-        """Return the tissue mask, which spans the whole slide."""
+        """Read a slide's tissue mask.
+
+        Parameters
+        ----------
+        slide_id : str
+
+        Returns
+        -------
+        numpy.ndarray
+            (height, width) bool, spanning the whole slide.
+
+        Examples
+        --------
+        >>> from featcache.synthetic.features import example_set
+        >>> example_set("cache").mask("slide-1").shape
+        (4, 5)
+        """
         return self.whole(self.record(slide_id), "mask")
 
     def quality(self, slide_id: str) -> dict[str, NDArray[Any]]:
-        """Return (n,) float32 for each quality measure; an imported slide has none."""
+        """Read the quality measures of a slide's patches.
+
+        Parameters
+        ----------
+        slide_id : str
+
+        Returns
+        -------
+        dict
+            (patches,) float32 for each measure. An imported slide has none.
+
+        Examples
+        --------
+        >>> from featcache.synthetic.features import example_set
+        >>> example_set("cache").quality("slide-1")["tissue"].shape
+        (20,)
+        """
         record = self.record(slide_id)
         if not record.quality and not record.damage:
             return {}
         return dict(zip(sorted(record.quality), self.whole(record, "quality").T, strict=True))
 
     def thumbnail(self, slide_id: str) -> NDArray[Any]:
-        """Return (h, w, 3) uint8, which spans the whole slide."""
+        """Read a small picture of a slide.
+
+        Parameters
+        ----------
+        slide_id : str
+
+        Returns
+        -------
+        numpy.ndarray
+            (height, width, 3) uint8, spanning the whole slide.
+
+        Examples
+        --------
+        >>> from featcache.synthetic.features import example_set
+        >>> example_set("cache").thumbnail("slide-1").shape
+        (32, 40, 3)
+        """
         return pixels.decode_image(self.whole(self.record(slide_id), "thumbnail"))
 
     def pixels(self, slide_id: str) -> KeptPixels:
-        """Return the patches whose pixels were kept; their `read()` gives (k, side, side, 3) uint8."""
+        """Open the patches whose pixels a slide keeps.
+
+        Parameters
+        ----------
+        slide_id : str
+
+        Returns
+        -------
+        KeptPixels
+            Its `read()` gives (kept, side, side, 3) uint8, and its `rows` are their rows in the features.
+
+        Examples
+        --------
+        >>> from featcache.synthetic.features import example_set
+        >>> example_set("cache").pixels("slide-1").read().shape
+        (1, 16, 16, 3)
+        """
         record = self.record(slide_id)
         return pixels.KeptPixels(self.whole(record, "pixel_index"), partial(self.read, record, "pixels"))
 

@@ -174,9 +174,8 @@ class FeatureSet(SlideStore):
 
     Examples
     --------
-    >>> import featcache
-    >>> from featcache.synthetic.features import example_cache
-    >>> features = featcache.Cache(example_cache("cache")).open_set()
+    >>> from featcache.synthetic.features import example_set
+    >>> features = example_set("cache")
     >>> features.coords("slide-1")[1].tolist()
     [448, 0]
     """
@@ -218,9 +217,8 @@ class FeatureSet(SlideStore):
 
         Examples
         --------
-        >>> import featcache
-        >>> from featcache.synthetic.features import example_cache
-        >>> slides = featcache.Cache(example_cache("cache")).open_set().dataset()
+        >>> from featcache.synthetic.features import example_set
+        >>> slides = example_set("cache").dataset()
         >>> len(slides), slides[0]["slide_id"], slides[0]["features"].shape
         (3, 'slide-1', torch.Size([20, 8]))
         """
@@ -241,9 +239,8 @@ class FeatureSet(SlideStore):
 
         Examples
         --------
-        >>> import featcache
-        >>> from featcache.synthetic.features import example_cache
-        >>> featcache.Cache(example_cache("cache")).open_set().slide_means().shape
+        >>> from featcache.synthetic.features import example_set
+        >>> example_set("cache").slide_means().shape
         (3, 8)
         """
         return frames.slide_means(self, self._usable(slide_ids))
@@ -268,9 +265,8 @@ class FeatureSet(SlideStore):
 
         Examples
         --------
-        >>> import featcache
-        >>> from featcache.synthetic.features import example_cache
-        >>> featcache.Cache(example_cache("cache")).open_set().to_anndata().shape
+        >>> from featcache.synthetic.features import example_set
+        >>> example_set("cache").to_anndata().shape
         (60, 8)
         """
         if level not in ("patch", "slide"):

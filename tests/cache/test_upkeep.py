@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -105,3 +106,18 @@ def test_results_show_as_text_and_tables_in_a_notebook(root, features, tmp_path)
     assert ["<table" in page for page in pages] == [True, False, True, False]
     assert not any("<b>" in page for page in pages)
     assert "Removed 1 slide" in pages[-1]
+
+
+def test_a_slide_that_an_older_version_misread_is_named_and_withheld(cli, root, features, tmp_path):
+    for slide_id, glass in (("magenta", (255, 121, 255)), ("right", (241, 244, 241))):
+        thumbnail = np.full((200, 200, 3), glass, np.uint8)
+        thumbnail[70:130, 70:130] = (190, 120, 170)
+        features.commit(slide_record(slide_id, reader="tiff"), replace(slide_data(), thumbnail=thumbnail))
+    assert list(featcache.info(root).sets[0].failures) == ["magenta"]
+    assert "outdated: 1 slide" in cli("info", root).stdout
+    assert list(featcache.export(root, out=tmp_path / "h5").failures) == ["magenta"]
+    with pytest.raises(DamagedSlideError, match='"magenta"'):
+        features.slide_means()
+    for _ in range(2):  # the mark outlasts a second check
+        assert [damage.slide_id for damage in featcache.verify(root).damaged] == ["magenta"]
+        assert "colours are wrong" in features.record("magenta").damage

@@ -11,6 +11,15 @@ class FeatcacheError(Exception):
     """A fault that the user can mend; the command shows its message and no traceback.
 
     Its message names options as the caller would type them: as flags on the command line, else as parameters.
+
+    Examples
+    --------
+    >>> import featcache
+    >>> try:
+    ...     featcache.export("cache")
+    ... except featcache.FeatcacheError as error:
+    ...     print(error)
+    `out` is required
     """
 
     def __str__(self) -> str:
@@ -18,11 +27,31 @@ class FeatcacheError(Exception):
 
 
 class UsageError(FeatcacheError):
-    """A wrong call, whatever the data (exit status 2)."""
+    """A wrong call, whatever the data (exit status 2).
+
+    Examples
+    --------
+    >>> import featcache
+    >>> try:
+    ...     featcache.verify("cache", feature="uni")
+    ... except featcache.UsageError as error:
+    ...     print(error)
+    unknown option "feature"; did you mean "features"?
+    """
 
 
 class DataError(FeatcacheError):
-    """A table, cache, run or model that cannot be used as it is (exit status 1)."""
+    """A table, cache, run or model that cannot be used as it is (exit status 1).
+
+    Examples
+    --------
+    >>> import featcache
+    >>> try:
+    ...     featcache.verify("nowhere")
+    ... except featcache.DataError as error:
+    ...     print(error)
+    nowhere is not a cache; make one with featcache extract or featcache import
+    """
 
 
 class SlideError(DataError):
@@ -38,7 +67,9 @@ class DamagedSlideError(DataError):
 
     def __init__(self, slide_id: str, set_name: str, damage: str) -> None:
         super().__init__(slide_id, set_name, damage)
-        self.slide_id, self.set_name, self.damage = slide_id, set_name, damage
+        self.slide_id = slide_id
+        self.set_name = set_name
+        self.damage = damage
 
     def __str__(self) -> str:
         return (
