@@ -8,24 +8,24 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, nullcontext
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from featcache.cache.slide import CUTTING_VERSION, SlideRecord
 from featcache.extraction.encoder_pool import EncoderPool
-from featcache.extraction.gpu_decoding import GpuDecoding
+from featcache.extraction.gpu_decoding import gpu_cutter
 from featcache.extraction.origin import origin_of
 from featcache.extraction.plan import WHOLE_FILE, Advance, Job, Plan, SlideResult
 from featcache.extraction.slide_buffer import SlideBuffer
 from featcache.extraction.workers.decoders import Decoders
-from featcache.patches.cutting import Batch, Cut
+from featcache.patches.cutting import Cut
 from featcache.patches.grid import PatchGrid
-from featcache.slides.errors import ReaderError, UnsupportedError
+from featcache.slides.errors import GpuDecodingError, ReaderError, UnsupportedError
 from featcache.slides.fingerprint import stored_bytes, whole_hash
 from featcache.slides.formats import why_unknown
-from featcache.slides.readers import AUTOMATIC
+from featcache.slides.readers import AUTOMATIC, ON_GPU
 from featcache_stats.common.errors import DamagedSlideError, SlideError
 
 MAX_DECODERS = 16  # each takes about 90 MB
@@ -49,9 +49,8 @@ def extract_slides(plan: Plan, jobs: Sequence[Job], advance: Advance = lambda *_
         # Closed in reverse: once the model and the decoders stop, the slides' threads end at once.
         threads = stack.enter_context(ThreadPoolExecutor(2 * count + 1, "slide"))
         decoders = stack.enter_context(closing(Decoders(count)))
-        gpus = stack.enter_context(closing(GpuDecoding(model)))
         stack.callback(model.close)
-        pipeline = _Pipeline(model, decoders, gpus, advance, jobs)
+        pipeline = _Pipeline(model, decoders, advance, jobs)
         yield from overlapped(threads, pipeline.extract, jobs, count)
 
 
@@ -138,20 +137,25 @@ class Surveyor:
 
 
 class _Pipeline:
-    def __init__(
-        self, model: EncoderPool, decoders: Decoders, gpus: GpuDecoding, advance: Advance, jobs: Sequence[Job]
-    ) -> None:
+    def __init__(self, model: EncoderPool, decoders: Decoders, advance: Advance, jobs: Sequence[Job]) -> None:
         self._plan = model.plan
         self._model = model
         self._decoders = decoders
-        self._gpus = gpus
         self._advance = advance
+        self._gpu = gpu_cutter(model.finisher and model.finisher.device, reader=model.plan.reader, cores=decoders.count)
         self._surveyor = Surveyor(model.plan, decoders)
         # The slides that are being cut at one time share the decoders, and the last slide has them all.
         usual = _slides_at_once(decoders.count) // 2
         self._sharing = {job.source.slide_id: min(usual, left) for left, job in enumerate(reversed(jobs), 1)}
 
     def extract(self, job: Job) -> SlideResult:
+        if self._gpu:
+            try:
+                return self._extract_with(job, ON_GPU)
+            except GpuDecodingError as error:
+                log.info("%s is decoded on the CPUs, since %s", job.source.slide_id, error)
+            except ReaderError:
+                pass  # the other readers will read it, or say why not
         return with_any_reader(self._plan, job, partial(self._extract_with, job))
 
     def _extract_with(self, job: Job, reader: str) -> SlideResult:
@@ -162,22 +166,24 @@ class _Pipeline:
         _count_decoding(buffer, seconds, self._decoders)
         decoders = self._decoders
         finisher = self._model.finisher
-        cut = Cut(survey.footprint, plan.sampling, plan.icc, self._model.batch_size, finished=finisher is None)
+        gpu = self._gpu if reader == ON_GPU else None
+        # Tiles take less memory than pixels, and those on a batch's border are decoded twice.
+        batch_size = plan.batch_size or self._model.batch_size * (2 if gpu else 1)
+        cut = Cut(survey.footprint, plan.sampling, plan.icc, batch_size, finished=finisher is None)
         share = math.ceil(decoders.count / self._sharing[job.source.slide_id])
         parts = [missing[block] for block in blocks(survey.coords[missing], survey.footprint, reader, share)]
-        if gpu := self._gpus.choose(job, cut, survey.coords):
-            reader, decoders = gpu
 
-        def take(timed: tuple[Batch, float, float]) -> None:
+        def take(timed: tuple[Any, float, float]) -> None:
             batch, *seconds = timed
             _count_decoding(buffer, seconds, decoders)
             if len(batch.rows):
-                pixels, quality = finisher.finish(batch.pixels) if finisher else (batch.pixels, batch.quality)
+                crops = gpu.crops(batch) if gpu else batch.pixels
+                pixels, quality = finisher.finish(crops) if finisher else (crops, batch.quality)
                 buffer.add(batch.rows, lambda: pixels, quality)
             self._advance(job.source.slide_id, len(batch.rows) / len(missing))
 
         with ExitStack() as stack:
-            submit = partial(decoders.submit, take=take, copy=finisher.upload if finisher else np.copy)
+            submit = partial(decoders.submit, take=take, copy=finisher.upload if finisher and not gpu else np.copy)
             tasks = [submit("cut", job, reader, cut, rows, survey.coords[rows]) for rows in parts]
             for task in tasks:
                 stack.callback(task.cancel)

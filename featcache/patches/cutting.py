@@ -18,6 +18,7 @@ from featcache_stats.common.errors import SlideError
 
 _NO_ALIASING = 1.1  # the most by which bicubic interpolation alone may reduce a patch
 _MAX_SIDE = 8192  # of a patch as it is decoded
+_PIXELS_AT_ONCE = 200_000  # to decode: few enough to be in the processor's cache still when they are cut
 
 Quality = dict[str, NDArray[np.float32]]
 Room = Callable[[tuple[int, ...]], Pixels]  # gives an array of a shape, to be filled
@@ -43,21 +44,20 @@ class Batch:
 
 class Cutter:
     def __init__(self, reader: Reader, cut: Cut) -> None:
-        self._cut, size = cut, cut.sampling.patch_size
+        self._cut = cut
+        size = cut.sampling.patch_size
         zoom = choose_zoom(reader.levels, cut.footprint / size)
         self._mosaic = Mosaic(reader, zoom)
-        side = round(cut.footprint / self._mosaic.downsample)
-        if side > _MAX_SIDE:
-            raise SlideError("it has no level near the scale asked for; choose a smaller --mpp or --patch-size")
+        side = decoded_side(cut.footprint, self._mosaic.downsample)
         self._crop = np.empty((side, side, 3), np.uint8)
         self._shape = (size, size, 3) if cut.finished else self._crop.shape
         self._batch_size = cut.batch_size if cut.finished else max(1, cut.batch_size // _averaged(side, size) ** 2)
-        self._loaded_at_once = max(1, reader.pixels_at_once // (side * zoom.shrink) ** 2)
+        self._loaded_at_once = max(1, _PIXELS_AT_ONCE // (side * zoom.shrink) ** 2)
         self._to_srgb = _srgb_transform(reader.icc_profile) if cut.icc and reader.icc_profile else None
 
     def batches(self, rows: NDArray[np.intp], coords: NDArray[np.int32], room: Room) -> Iterator[Batch]:
         """Cut the patches at `coords`, which run from the top down. A batch's pixels are the start of its room."""
-        corners = np.floor(coords / self._mosaic.downsample + 0.5).astype(int)
+        corners = zoomed_corners(coords, self._mosaic.downsample)
         boxes = np.hstack([corners, corners + len(self._crop)]).tolist()
         for start in range(0, len(boxes), self._batch_size):
             part = range(start, min(start + self._batch_size, len(boxes)))
@@ -87,6 +87,19 @@ class Cutter:
         return Batch(rows, pixels, quality)
 
 
+def decoded_side(footprint: int, downsample: float) -> int:
+    """A patch's side in the pixels that are decoded."""
+    side = round(footprint / downsample)
+    if side > _MAX_SIDE:
+        raise SlideError("it has no level near the scale asked for; choose a smaller --mpp or --patch-size")
+    return side
+
+
+def zoomed_corners(coords: NDArray[np.int32], downsample: float) -> NDArray[np.intp]:
+    """The decoded pixels that are nearest to level-0 corners."""
+    return np.floor(coords / downsample + 0.5).astype(np.intp)
+
+
 def _averaged(side: int, size: int) -> int:
     return math.ceil(side / size / _NO_ALIASING)
 
@@ -101,7 +114,8 @@ def interpolated_side(side: int, size: int) -> int:
 
 def resize(crop: Pixels, patch: Pixels) -> None:
     """Fill a square patch from a crop of another size."""
-    size, side = len(patch), interpolated_side(len(crop), len(patch))
+    size = len(patch)
+    side = interpolated_side(len(crop), size)
     if side == size:
         cv2.resize(crop, (size, size), patch, interpolation=cv2.INTER_CUBIC)
     else:

@@ -1,7 +1,7 @@
 """Noticing that a slide was decoded in the wrong colour space, from the colour of its glass.
 
-Bare glass is bright and nearly grey, whatever the stain and the scanner. A decoder that confuses RGB with YCbCr turns it
-magenta or salmon, and raises nothing.
+Bare glass is bright and nearly grey, whatever the stain and the scanner. A decoder that confuses RGB with YCbCr turns
+it magenta or salmon, and raises nothing.
 """
 
 import cv2

@@ -8,11 +8,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from featcache.patches.glass import impossible_glass
 from featcache.patches.mosaic import TOLERANCE, choose_zoom
 from featcache.patches.overview import read_overview, resized
 from featcache.patches.regions import region_mask
 from featcache.patches.sampling import Sampling
 from featcache.patches.tissue import Masks, find_tissue
+from featcache.slides.errors import ReaderError
 from featcache.slides.reader import Pixels, Reader
 from featcache.slides.scale import own_mpp, slide_mpp
 from featcache_stats.common.errors import SlideError
@@ -57,6 +59,8 @@ def survey_slide(
         raise SlideError(f"its grid would have more than {MAX_CELLS:,} cells; choose a larger --mpp or --patch-size")
     downsample = max(min(MASK_MPP / mpp, footprint / 4), max(size) / MAX_MASK_SIDE, 1)
     overview, corrupt = read_overview(reader, min(downsample, max(max(size) / THUMBNAIL_SIDES[0], 4)))
+    if complaint := impossible_glass(overview):
+        raise ReaderError(f"{complaint}; save it again as an RGB tiled TIFF")
     columns, rows = (max(1, round(side / downsample)) for side in size)
     found = find_tissue(resized(overview, columns, rows), sampling.tissue, without_pen=sampling.max_pen < 1)
     # What a corrupt tile hid may be tissue: its patches are tried, so that they are counted.

@@ -4,7 +4,7 @@ It mirrors `cutting.resize` and `quality.measure`, and tests hold it to them.
 """
 
 import threading
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
@@ -21,11 +21,18 @@ from featcache.slides.reader import Pixels
 _LUMA = (0.299, 0.587, 0.114)
 
 
+def on_stream(stream: torch.cuda.Stream | None) -> AbstractContextManager[object]:
+    """Enter a CUDA stream, where the device has them."""
+    return torch.cuda.stream(stream) if stream else nullcontext()
+
+
 class Finisher:
     """Finishes one batch at a time, whichever thread asks, so that its memory on the device stays small."""
 
     def __init__(self, sampling: Sampling, device: torch.device) -> None:
-        self._size, self._smear, self._device = sampling.patch_size, sampling.tissue == "smear", device
+        self.device = device
+        self._size = sampling.patch_size
+        self._smear = sampling.tissue == "smear"
         self._lock = threading.Lock()
         # A stream of their own, so that uploads neither wait for kernels nor hold them up.
         self._uploads = torch.cuda.Stream(device) if device.type == "cuda" else None
@@ -33,8 +40,8 @@ class Finisher:
     def upload(self, crops: Pixels) -> Tensor:
         """Copy crops to the device, or within the host if the device is full."""
         try:
-            with torch.cuda.stream(self._uploads) if self._uploads else nullcontext():
-                return torch.from_numpy(crops).to(self._device, copy=True)
+            with on_stream(self._uploads):
+                return torch.from_numpy(crops).to(self.device, copy=True)
         except torch.OutOfMemoryError:
             return torch.from_numpy(crops.copy())
 
@@ -50,7 +57,7 @@ class Finisher:
             return torch.from_numpy(patches), measure(patches, smear=self._smear)
 
     def _on_device(self, crops: Tensor) -> tuple[Tensor, Quality]:
-        patches = crops.to(self._device).permute(0, 3, 1, 2).float()
+        patches = crops.to(self.device).permute(0, 3, 1, 2).float()
         if (side := interpolated_side(crops.shape[1], self._size)) != crops.shape[1]:
             patches = interpolate(patches, side, mode="bicubic").clamp_(0, 255).round_()
         if side != self._size:

@@ -13,3 +13,7 @@ class ReaderError(SlideError):
 
 class UnsupportedError(ReaderError):
     """The file is not in a format that this reader knows."""
+
+
+class GpuDecodingError(ReaderError):
+    """The GPU cannot be trusted with this slide, which says nothing against the file."""

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import simplejpeg
 from PIL import Image, UnidentifiedImageError
-from tifffile import PLANARCONFIG, TiffFile
+from tifffile import COMPRESSION, PLANARCONFIG, TiffFile, TiffPage
 
 from featcache.slides.errors import UnsupportedError
 from featcache.slides.reader import Level, Pixels, Position, Reader, on_white, shrunk
+from featcache.slides.tiff_colours import check_layout, holds_ycbcr
 from featcache.slides.tiff_layout import NOT_COLOUR, find_pyramid
 from featcache.slides.tile_codecs import DAMAGE
+from featcache.slides.ycbcr import to_rgb
 from featcache_stats.common.errors import SlideError
 
 MAX_PIXELS = 150_000_000
@@ -30,6 +32,8 @@ class ImageReader(Reader):
             raise UnsupportedError from None
         except Image.DecompressionBombError:
             raise SlideError(_TOO_LARGE) from None
+        except NotImplementedError as error:
+            raise SlideError(f"its kind of TIFF cannot be read ({error}); save it as an RGB tiled TIFF") from None
         except (OSError, *DAMAGE) as error:
             raise SlideError(f"the image is damaged or cut short ({error})") from None
         height, width = self._pixels.shape[:2]
@@ -42,10 +46,10 @@ class ImageReader(Reader):
                 raise UnsupportedError
             _check_area(pages[0].imagewidth, pages[0].imagelength)
             self.icc_profile = pages[0].iccprofile
+            check_layout(pages[0])
             if len(pages) > 1:
                 return np.dstack([page.asarray() for page in pages])
-            pixels = pages[0].asarray()
-            return np.dstack(list(pixels)) if pages[0].planarconfig == PLANARCONFIG.SEPARATE else pixels
+            return _as_rgb(pages[0])
 
     def _read_picture(self, path: Path) -> Pixels:
         with Image.open(path, formats=("PNG", "JPEG")) as image:
@@ -62,6 +66,15 @@ class ImageReader(Reader):
     def read_tiles(self, level: int, positions: Sequence[Position], shrink: int) -> list[Any]:
         corners = ((row * _BLOCK, column * _BLOCK) for row, column in positions)
         return [shrunk(self._pixels[top : top + _BLOCK, left : left + _BLOCK], shrink) for top, left in corners]
+
+
+def _as_rgb(page: TiffPage) -> Pixels:
+    pixels = page.asarray()
+    if page.planarconfig == PLANARCONFIG.SEPARATE:
+        return np.dstack(list(pixels))
+    step = -(-max(pixels.shape) // _BLOCK)
+    is_converted = page.compression == COMPRESSION.JPEG or page.samplesperpixel != 3
+    return to_rgb(pixels) if not is_converted and holds_ycbcr(page, lambda: pixels[::step, ::step]) else pixels
 
 
 def _check_area(width: int, height: int) -> None:

@@ -1,7 +1,7 @@
 """The interface that every reader offers: a pyramid of levels, read a tile at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -49,10 +49,9 @@ class Reader(ABC):
 
     levels: Sequence[Level]  # from fine to coarse
     spacing: tuple[float, float] | None = None  # the µm/px in x and y that the file claims
-    bounds: tuple[int, int] = (0, 0)  # where the scanned area starts at level 0
+    bounds: tuple[int, int] = (0, 0)  # where the scanned area starts at level 0, which is QuPath's origin
     icc_profile: bytes | None = None
     storage_seconds = 0.0  # spent waiting for bytes, where the reader can tell
-    pixels_at_once = 200_000  # to ask for in a call: few enough to be in the processor's cache still when they are cut
 
     @abstractmethod
     def read_tiles(self, level: int, positions: Sequence[Position], shrink: int) -> list[Any]:
@@ -71,11 +70,6 @@ def check_size(width: int, height: int) -> None:
             f"its header claims {width:,} × {height:,} pixels, and the limit is {MAX_SIDE:,} a side; "
             "the file is probably damaged"
         )
-
-
-def stated_bounds(properties: Mapping[str, str]) -> tuple[int, int]:
-    """Read where the scanned area starts from OpenSlide's properties."""
-    return int(properties.get("openslide.bounds-x", 0)), int(properties.get("openslide.bounds-y", 0))
 
 
 def white(height: int, width: int) -> Pixels:

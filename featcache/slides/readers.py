@@ -15,12 +15,12 @@ READERS = {
     "openslide": "OpenSlideReader",
     "image": "ImageReader",
     "cucim": "CucimReader",
+    "nvjpeg": "NvjpegReader",
 }
 AUTOMATIC = ("tiff", "openslide", "image")  # fastest first; a slide gets the first that can read it
+ON_GPU = "nvjpeg"  # comes before those where a GPU decodes
 
 
 def open_slide(path: Path, reader: str) -> Reader:
-    """Open with one of the READERS, or with "cucim on DEVICE"."""
-    name, _, device = reader.partition(" on ")
-    module = import_module(f"featcache.slides.{name}")
-    return module.DeviceReader(path, device) if device else getattr(module, READERS[name])(path)
+    """Open with one of the READERS."""
+    return getattr(import_module(f"featcache.slides.{reader}"), READERS[reader])(path)

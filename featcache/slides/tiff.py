@@ -1,25 +1,28 @@
 """The raw-tile reader, for Aperio, OME and generic tiled TIFF. On a CPU it is the fastest."""
 
+import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 from openslide import OpenSlide
-from tifffile import PLANARCONFIG, TiffFile, TiffFileError
+from tifffile import TiffFile, TiffFileError
 
 from featcache.slides.errors import UnsupportedError
-from featcache.slides.reader import MAX_TILE_SIDE, Level, Pixels, Position, Reader, check_size, stated_bounds, white
-from featcache.slides.tiff_layout import Pages, find_pyramid
-from featcache.slides.tile_codecs import DAMAGE, JPEG_2000, check_jpeg_2000, is_colour_jpeg, tile_decoder
+from featcache.slides.reader import Level, Pixels, Position, Reader, shrunk, white
+from featcache.slides.tiff_layout import find_pyramid
+from featcache.slides.tiff_level import TRUNCATED, Planes, TiffLevel
+from featcache.slides.tile_codecs import is_colour_jpeg
 from featcache_stats.common.errors import SlideError
-
-_TRUNCATED = "the file is cut short or its tile index is damaged; copy or download it again"
 
 
 class TiffReader(Reader):
     def __init__(self, path: Path) -> None:
+        self.path = path
         # Other vendors' TIFFs overlap or offset their tiles, which only OpenSlide undoes.
         if OpenSlide.detect_format(path) not in ("aperio", "generic-tiff", None):
             raise UnsupportedError
@@ -28,79 +31,86 @@ class TiffReader(Reader):
         except TiffFileError:
             raise UnsupportedError from None
         try:
-            self._describe(path)
+            self._describe()
         except BaseException:
             self._tiff.close()
             raise
 
-    def _describe(self, path: Path) -> None:
+    def _describe(self) -> None:
         if not self._tiff.pages:
-            raise SlideError(_TRUNCATED)
-        self._pages, self.spacing = find_pyramid(self._tiff)
-        base = self._pages[0][0]
+            raise SlideError(TRUNCATED)
+        pyramid, self.spacing = find_pyramid(self._tiff)
+        base = pyramid[0][0]
         if not base.is_tiled:
             raise UnsupportedError
-        self.levels = [self._level(pages) for pages in self._pages]
-        self._decoders = [tile_decoder(pages[0]) for pages in self._pages]
+        self.tiff_levels = [TiffLevel(pages, base) for pages in pyramid]
+        self.levels = [level.shape for level in self.tiff_levels]
         self.icc_profile = base.iccprofile
-        self.is_jpeg = all(is_colour_jpeg(pages[0]) for pages in self._pages)
-        if not all(base.databytecounts) and OpenSlide.detect_format(path):
-            # QuPath crops a sparse file to the bounds that OpenSlide finds.
-            with OpenSlide(path) as slide:
-                self.bounds = stated_bounds(slide.properties)
+        self.is_jpeg = all(is_colour_jpeg(level.page) for level in self.tiff_levels)
+        self.present: list[NDArray[np.bool_]] = []  # for each level, the tiles that are taken from the file
+        for index in range(len(self.levels)):
+            self.present.append(self._present_tiles(index))
 
-    def _level(self, pages: Pages) -> Level:
-        base, page = self._pages[0][0], pages[0]
-        check_size(page.imagewidth, page.imagelength)
-        full, size = (base.imagewidth, base.imagelength), (page.imagewidth, page.imagelength)
-        level = Level.below(full, size, sum(full) / sum(size), (page.tilewidth, page.tilelength))
-        if max(level.tile_width, level.tile_height) > MAX_TILE_SIDE:
-            raise SlideError(f"its header claims tiles beyond the limit of {MAX_TILE_SIDE:,} pixels a side")
-        for each in pages:
-            if not len(each.dataoffsets) == len(each.databytecounts) >= level.rows * level.columns:
-                raise SlideError(_TRUNCATED)
-            if np.add(each.dataoffsets, each.databytecounts).max() > self._tiff.filehandle.size:
-                raise SlideError(_TRUNCATED)
-        return level
+    def _present_tiles(self, index: int) -> NDArray[np.bool_]:
+        present = np.asarray(self.tiff_levels[index].lengths.all(axis=2))
+        if index and self._tiff.is_svs:
+            # Aperio's encoder at times drops a tile, and may then garble the coarser tile that it makes from it.
+            finer, level = self.levels[index - 1 : index + 1]
+            centres = (np.argwhere(~self.present[index - 1]) + 0.5) * _tile_size(finer)
+            rows, columns = np.minimum(centres // _tile_size(level), np.array(present.shape) - 1).astype(int).T
+            present[rows, columns] = False
+        return present
 
     def read_tiles(self, level: int, positions: Sequence[Position], shrink: int) -> list[Any]:
-        return [self._decode(level, planes, shrink) for planes in self.stored(level, positions)]
+        return [
+            self.tiff_levels[level].decode(planes, shrink) if planes else self.absent_tile(level, position, shrink)
+            for position, planes in zip(positions, self.stored(level, positions), strict=True)
+        ]
 
-    def stored(self, level: int, positions: Sequence[Position]) -> list[list[bytes]]:
-        """Read the tiles as they are stored: for each, one string of bytes or one for each colour."""
-        shape, pages, file = self.levels[level], self._pages[level], self._tiff.filehandle
-        separate = pages[0].planarconfig == PLANARCONFIG.SEPARATE and len(pages) == 1
-        planes = [(page, plane * shape.rows * shape.columns) for page in pages for plane in range(3 if separate else 1)]
+    def stored(self, level: int, positions: Sequence[Position]) -> list[Planes]:
+        """Read the tiles as they are stored. One that is absent has no planes."""
         started = time.perf_counter()
-        tiles: list[list[bytes]] = []
-        for row, column in positions:
-            tiles.append([])
-            for page, first in planes:
-                index = first + row * shape.columns + column
-                file.seek(page.dataoffsets[index])
-                tiles[-1].append(file.read(page.databytecounts[index]))
+        present = self.present[level]
+        tiles = [self.tiff_levels[level].stored(position) if present[position] else [] for position in positions]
         self.storage_seconds += time.perf_counter() - started
         return tiles
 
-    def is_intact(self, level: int, planes: list[bytes]) -> bool:
-        """Check a stored tile as cheaply as can be, for decoders that do not notice damage."""
-        if self._pages[level][0].compression not in JPEG_2000:
-            return self._decode(level, planes, 8) is not None
-        try:
-            for data in planes:
-                check_jpeg_2000(data)
-        except DAMAGE:
-            return False
-        return True
+    def absent_tile(self, index: int, position: Position, shrink: int) -> Pixels | None:
+        """A tile that the file lacks is made from the next finer level, and is white where nothing was scanned."""
+        level = self.levels[index]
+        if not index or not self.present[0][self._tiles_under(level, position, self.levels[0])].any():
+            return white(level.tile_height // shrink, level.tile_width // shrink)
+        finer = self.levels[index - 1]
+        rows, columns = self._tiles_under(level, position, finer)
+        strips = []
+        for row in range(rows.start, rows.stop):
+            tiles = self.read_tiles(index - 1, [(row, column) for column in range(columns.start, columns.stop)], 1)
+            if any(tile is None for tile in tiles):
+                return None
+            strips.append(np.hstack(tiles))
+        corner = np.array(position) * _tile_size(level) - np.array([rows.start, columns.start]) * _tile_size(finer)
+        top, left = np.round(corner / finer.downsample).astype(int)
+        height, width = np.round(_tile_size(level) / finer.downsample).astype(int)
+        inside = np.vstack(strips)[top : top + height, left : left + width]
+        area = white(height, width)
+        area[: inside.shape[0], : inside.shape[1]] = inside
+        tile = cv2.resize(area, (level.tile_width, level.tile_height), interpolation=cv2.INTER_AREA)
+        return shrunk(np.asarray(tile, np.uint8), shrink)
 
-    def _decode(self, level: int, planes: list[bytes], shrink: int) -> Pixels | None:
-        if not all(planes):
-            return white(self.levels[level].tile_height // shrink, self.levels[level].tile_width // shrink)
-        try:
-            decoded = [self._decoders[level](data, shrink) for data in planes]
-        except DAMAGE:
-            return None
-        return decoded[0] if len(decoded) == 1 else np.dstack(decoded)
+    @staticmethod
+    def _tiles_under(level: Level, position: Position, finer: Level) -> tuple[slice, slice]:
+        """The rows and columns of a finer level's tiles that one tile covers."""
+        ratios = _tile_size(level) / _tile_size(finer)
+        rows, columns = (
+            slice(min(math.floor(place * ratio), count - 1), min(math.ceil((place + 1) * ratio), count))
+            for place, ratio, count in zip(position, ratios, (finer.rows, finer.columns), strict=True)
+        )
+        return rows, columns
 
     def close(self) -> None:
         self._tiff.close()
+
+
+def _tile_size(level: Level) -> NDArray[np.float64]:
+    """A tile's height and width in level-0 pixels."""
+    return np.array([level.tile_height, level.tile_width], float) * level.downsample

@@ -9,16 +9,16 @@ import torch
 from featcache.cache.store import Cache
 from featcache.commands.extract import extract
 from featcache.extraction import encoder_pool, gpu_decoding
-from featcache.extraction.workers.decoders import Decoders
+from featcache.patches.device_cutting import DeviceCutter
 from featcache.patches.on_device import Finisher
 from tests.encoders.helpers import save_timm
 from tests.extraction.helpers import colors, cosines, expected_colors, slide, stored
-from tests.slides.helpers import corrupt_tile, difference, needs_cucim
+from tests.slides.helpers import LibJpeg, corrupt_tile, difference
 
 
 @pytest.fixture
 def cpu_as_gpu(monkeypatch):
-    monkeypatch.setattr(gpu_decoding, "decoding_devices", lambda _: ["cpu"])
+    monkeypatch.setattr(gpu_decoding, "_cutter", lambda device: DeviceCutter(device, LibJpeg))
     monkeypatch.setattr(encoder_pool, "_finisher", lambda plan, _: Finisher(plan.sampling, torch.device("cpu")))
 
 
@@ -33,36 +33,43 @@ def assert_alike(cache, slide_id="a", levels=0.5):
         assert other.quality(slide_id)[name] == pytest.approx(values, rel=0.01, abs=0.01)
 
 
-@pytest.mark.parametrize("mpp", [0.5, 0.2525, 0.35])
-def test_patches_that_a_device_finishes_are_cached_as_the_cpus_are(tmp_path, request, mpp):
+@pytest.mark.parametrize(("mpp", "reader"), [(0.5, "tiff"), (0.2525, "tiff"), (0.35, "tiff"), (0.5, "auto")])
+def test_patches_that_a_device_finishes_are_cached_as_the_cpus_are(tmp_path, request, mpp, reader):
     path, options = slide(tmp_path / "a.svs", mpp=mpp), {"patch_size": 64, "views": 1, "keep_pixels": 3}
     corrupt_tile(path, 6)
     colors(path, tmp_path / "cache", name="cpu", **options)
     request.getfixturevalue("cpu_as_gpu")
-    colors(path, tmp_path / "cache", name="device", batch_size=7, **options)
+    colors(path, tmp_path / "cache", name="device", batch_size=7, reader=reader, **options)
     assert_alike(tmp_path / "cache")
 
 
-@needs_cucim
 @pytest.mark.parametrize(
-    ("codec", "asked", "used"),
-    [("jpeg-rgb", "cucim", "cucim on cpu"), ("jpeg2000-rgb", "cucim", "cucim"), ("jpeg-rgb", "auto", "tiff")],
+    ("codec", "options", "used"),
+    [
+        ("jpeg-rgb", {}, "nvjpeg"),
+        ("jpeg-ycbcr", {"workers": 2}, "nvjpeg"),
+        ("jpeg2000-rgb", {}, "tiff"),
+        ("jpeg-rgb", {"reader": "tiff"}, "tiff"),
+        ("jpeg-rgb", {"workers": 16}, "tiff"),
+    ],
 )
-def test_a_device_decodes_only_jpeg_and_only_if_asked(tmp_path, cpu_as_gpu, codec, asked, used):
+def test_a_device_decodes_jpeg_where_cores_are_few(tmp_path, cpu_as_gpu, codec, options, used):
     path = slide(tmp_path / "a.svs", codec=codec)
-    colors(path, tmp_path / "cache", reader=asked)
+    colors(path, tmp_path / "cache", **options)
     group = stored(tmp_path / "cache", "a")
     assert group.attrs["reader"] == used
     assert difference(group["features"][:], expected_colors(path, group)).max() < 0.1
 
 
-@needs_cucim
 def test_a_slide_that_a_device_gives_other_colours_is_decoded_on_the_cpu(tmp_path, cpu_as_gpu, monkeypatch, caplog):
-    call = Decoders.call
-    monkeypatch.setattr(Decoders, "call", lambda *words: words[1] != "decodes_alike" and call(*words))
+    decode = LibJpeg.decode
+    monkeypatch.setattr(LibJpeg, "decode", lambda *call, **options: decode(*call, **options).flip(-1))
+    path = slide(tmp_path / "a.svs")
     with caplog.at_level(logging.INFO, "featcache"):
-        colors(slide(tmp_path / "a.svs"), tmp_path / "cache", reader="cucim")
-    assert stored(tmp_path / "cache", "a").attrs["reader"] == "cucim"
+        colors(path, tmp_path / "cache")
+    group = stored(tmp_path / "cache", "a")
+    assert group.attrs["reader"] == "tiff"
+    assert difference(group["features"][:], expected_colors(path, group)).max() < 0.1
     assert "other colours" in caplog.text
 
 
@@ -70,11 +77,10 @@ def test_a_slide_that_a_device_gives_other_colours_is_decoded_on_the_cpu(tmp_pat
 @pytest.mark.parametrize(
     ("architecture", "codec", "options", "reader"),
     [
-        ("resnet18", "jpeg-rgb", {}, "tiff"),
-        ("vit_small_patch16_224", "jpeg-ycbcr", {}, "tiff"),
+        ("resnet18", "jpeg-rgb", {"reader": "tiff"}, "tiff"),
+        ("resnet18", "jpeg-rgb", {"workers": 4}, "nvjpeg"),
+        ("vit_small_patch16_224", "jpeg-ycbcr", {"workers": 4}, "nvjpeg"),
         ("resnet18", "jpeg-rgb", {"stain": "reinhard"}, "tiff"),
-        pytest.param("resnet18", "jpeg-ycbcr", {"reader": "cucim"}, "cucim on cuda:0", marks=needs_cucim),
-        pytest.param("resnet18", "jpeg-rgb", {"reader": "cucim"}, "cucim", marks=needs_cucim),
     ],
 )
 def test_a_gpu_caches_what_the_cpu_does(tmp_path, architecture, codec, options, reader):
@@ -86,4 +92,4 @@ def test_a_gpu_caches_what_the_cpu_does(tmp_path, architecture, codec, options, 
         )
     record = Cache(cache).open_set("gpu").record("a")
     assert (record.device, record.precision, record.reader) == ("cuda", "float16", reader)
-    assert_alike(cache, levels=2 if "cuda" in reader else 0.5)  # nvJPEG upsamples colour in its own way
+    assert_alike(cache, levels=1.5 if reader == "nvjpeg" else 0.5)  # libjpeg shrinks a tile before it rounds

@@ -134,7 +134,7 @@ def test_geojson_is_measured_from_the_slides_bounds(tmp_path, kind):
     if kind == "leica":
         path, (x, y) = write_leica(tmp_path / "a.scn", tissue(), offset=(448, 224)), (448, 224)
     else:
-        path, (x, y) = write_tiff(tmp_path / "a.tif", tissue(), tile=(224, 224)), (0, 224)
+        path, (x, y) = write_tiff(tmp_path / "a.tif", tissue(), tile=(224, 224)), (0, 0)  # QuPath does not crop it
         drop_tiles(path, range(5))
     (tmp_path / "a.geojson").write_text(json.dumps([feature(square(224, 0, 448))]))
     colors(path, tmp_path / "cache", regions=tmp_path / "a.geojson")

@@ -49,7 +49,7 @@ def test_each_tile_is_decoded_once(tmp_path, monkeypatch, batch_size):
 def flawed(tmp_path):
     path = write_slide(tmp_path / "a.svs", tissue(nuclei=5000), codec="jpeg-ycbcr")
     corrupt_tile(path, 7)
-    drop_tiles(path, {3})
+    drop_tiles(path, {4})
     with closing(open_slide(path, "tiff")) as slide:
         yield slide
 

@@ -6,7 +6,9 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
+import simplejpeg
 import tifffile
+import torch
 from openslide import OpenSlide
 from PIL import Image
 
@@ -40,6 +42,16 @@ def read_level(path, reader, level=0, shrink=1):
         return mosaic.read((0, 0, mosaic.width, mosaic.height))
 
 
+class LibJpeg:
+    """Stands in for a GPU's JPEG engines."""
+
+    def __init__(self, device):
+        self.device = device
+
+    def decode(self, files, size, *, ycbcr):
+        return torch.from_numpy(np.stack([simplejpeg.decode_jpeg(file) for file in files]))
+
+
 def difference(ours, theirs):
     return np.abs(np.asarray(ours, float) - theirs)
 
@@ -61,10 +73,10 @@ def overwrite_tag(path, name, value, page=0):
         tag.overwrite(value(tag.value) if callable(value) else value, dtype=None if callable(value) else "I")
 
 
-def drop_tiles(path, indices):
-    """Leave tiles of level 0 out, as scanners do with empty glass."""
+def drop_tiles(path, indices, page=0):
+    """Leave tiles out, as scanners do with empty glass."""
     for name in ("TileOffsets", "TileByteCounts"):
-        overwrite_tag(path, name, lambda values: [0 if at in indices else each for at, each in enumerate(values)])
+        overwrite_tag(path, name, lambda values: [0 if at in indices else each for at, each in enumerate(values)], page)
 
 
 def corrupt_tile(path, index, how="noise", page=0):

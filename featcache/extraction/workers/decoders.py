@@ -91,8 +91,8 @@ class Decoder:
 class Decoders:
     """A queue of tasks for `count` decoders, which start as they are needed."""
 
-    def __init__(self, count: int, *, reusable: bool = True) -> None:
-        self.count, self._reusable = count, reusable
+    def __init__(self, count: int) -> None:
+        self.count = count
         self._threads = ThreadPoolExecutor(count, "decoder")
         self._lock = threading.Lock()
         self._free: list[Decoder] = []
@@ -132,7 +132,7 @@ class Decoders:
 
     def _release(self) -> None:
         while decoder := _live(self._free):
-            if self._reusable and decoder.shared_bytes <= _MOST_IDLE_BYTES:
+            if decoder.shared_bytes <= _MOST_IDLE_BYTES:
                 with suppress(ReaderError):
                     decoder.run("close_slide", (), lambda _: None)
                     _idle[os.getpid()].append(decoder)

@@ -5,10 +5,11 @@ import socket
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,16 +17,16 @@ from numpy.typing import NDArray
 from featcache.extraction.plan import Job
 from featcache.extraction.workers.channel import DecoderEnd
 from featcache.patches.cutting import Cut, Cutter
-from featcache.patches.grid import survey_slide
-from featcache.patches.mosaic import choose_zoom
+from featcache.patches.grid import PatchGrid, survey_slide
 from featcache.patches.sampling import Sampling
+from featcache.patches.tile_batches import TileBatcher
 from featcache.slides.errors import ReaderError
+from featcache.slides.nvjpeg import NvjpegReader
 from featcache.slides.reader import Reader
 from featcache.slides.readers import open_slide
+from featcache.slides.second_opinion import check_colours
+from featcache.slides.tiff import TiffReader
 from featcache_stats.common.errors import DataError, SlideError
-
-if TYPE_CHECKING:
-    from featcache.slides.cucim import DeviceReader
 
 # Something that a task made, with the seconds that it spent on storage and on decoding.
 Timed = tuple[Any, float, float]
@@ -48,7 +49,8 @@ def close_slide() -> Iterator[Any]:
 
 
 def _timed(reader: Reader, make: Callable[[], Any]) -> Timed:
-    started, stored = time.perf_counter(), reader.storage_seconds
+    started = time.perf_counter()
+    stored = reader.storage_seconds
     made = make()
     storage = reader.storage_seconds - stored
     return made, storage, time.perf_counter() - started - storage
@@ -56,25 +58,22 @@ def _timed(reader: Reader, make: Callable[[], Any]) -> Timed:
 
 def survey(job: Job, name: str, sampling: Sampling, slide_mpp: float | None) -> Iterator[Timed]:
     reader = _reader(job, name)
-    scales = {"listed_mpp": job.source.mpp, "fallback_mpp": slide_mpp}
-    yield _timed(reader, lambda: survey_slide(reader, sampling, regions=job.regions, **scales))
+
+    def checked_survey() -> PatchGrid:
+        if isinstance(reader, TiffReader):
+            check_colours(reader)
+        return survey_slide(reader, sampling, regions=job.regions, listed_mpp=job.source.mpp, fallback_mpp=slide_mpp)
+
+    yield _timed(reader, checked_survey)
 
 
 def cut(job: Job, name: str, how: Cut, rows: NDArray[np.intp], coords: NDArray[np.int32]) -> Iterator[Timed]:
+    """Yield batches of patches or, where a GPU decodes, of the tiles under them."""
     reader = _reader(job, name)
-    batches = Cutter(reader, how).batches(rows, coords, _parent().room)
+    cutter = TileBatcher(reader, how) if isinstance(reader, NvjpegReader) else Cutter(reader, how)
+    batches = cutter.batches(rows, coords, _parent().room)
     while (timed := _timed(reader, lambda: next(batches, None)))[0] is not None:
         yield timed
-
-
-def decodes_alike(job: Job, name: str, how: Cut, coords: NDArray[np.int32]) -> Iterator[bool]:
-    """Yield whether a reader on a device gives the CPU's pixels for the tiles at these patches' corners."""
-    reader = cast("DeviceReader", _reader(job, name))
-    index, _ = choose_zoom(reader.levels, how.footprint / how.sampling.patch_size)
-    level = reader.levels[index]
-    places = coords[:, ::-1] / level.downsample // (level.tile_height, level.tile_width)
-    positions = np.minimum(places, (level.rows - 1, level.columns - 1)).astype(int).tolist()
-    yield reader.decodes_alike(index, sorted({(row, column) for row, column in positions}))
 
 
 @cache
@@ -87,8 +86,19 @@ def _answers(task: str, arguments: tuple[Any, ...]) -> Iterator[Any]:
         yield from globals()[task](*arguments)
     except DataError as error:
         yield error if isinstance(error, SlideError) else SlideError(str(error))
-    except Exception as error:  # noqa: BLE001 - a damaged file can make a parser raise anything
-        yield ReaderError(f"the file seems to be damaged ({type(error).__name__}: {error})")
+    except OSError as error:
+        yield ReaderError(f"it cannot be read ({error.strerror or error})")
+    except Exception as error:  # noqa: BLE001 - whatever went wrong, the other slides go on
+        yield ReaderError(_unexpected(error))
+
+
+def _unexpected(error: Exception) -> str:
+    """An odd file can make a parser raise anything, but so can a fault in the code, so neither is blamed."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return (
+        f"reading it raised an unexpected {type(error).__name__} ({error}) in {Path(frame.filename).name}, line "
+        f"{frame.lineno}; if other programs open the file, please report this as a fault in featcache"
+    )
 
 
 def _follow_parent(parent: int) -> None:

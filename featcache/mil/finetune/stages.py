@@ -6,8 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor, fx, nn
 
-from featcache.encoders.optimize.graphs import trace
 from featcache.encoders.networks import Network
+from featcache.encoders.optimize.graphs import trace
 from featcache_stats.common.errors import DataError
 
 # A part with more than this share of a network's weights, such as a transformer's list of blocks, is many stages.

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from featcache.cache.store import FeatureSet
-from featcache.encoders.runtime import scaled_batch
 from featcache.encoders.networks import build_network
 from featcache.encoders.resolve import from_embedding
+from featcache.encoders.runtime import scaled_batch
 from featcache.mil.data.bags import Bags
 from featcache.mil.data.cohort import Patient
 from featcache.mil.finetune import estimate

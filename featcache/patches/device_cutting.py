@@ -1,0 +1,83 @@
+"""Cutting patches out of tiles on the device that decodes them. It mirrors `Mosaic`, and tests hold it to that."""
+
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
+from typing import Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from featcache.encoders.devices import fetched
+from featcache.patches.on_device import on_stream
+from featcache.patches.tile_batches import TileBatch
+from featcache.slides.errors import GpuDecodingError
+from featcache.slides.reader import WHITE
+
+_LANES = 2  # one prepares its batch while the engines work on the other's
+_MOST_DIFFERENCE = 4  # grey levels in any pixel; an H100's engines are within 1 of libjpeg
+
+
+class JpegDecoder(Protocol):
+    def decode(self, files: Sequence[NDArray[np.uint8]], size: tuple[int, int], *, ycbcr: bool) -> Tensor: ...
+
+
+class DeviceCutter:
+    """Takes batches from any thread."""
+
+    def __init__(self, device: torch.device, new_decoder: Callable[[torch.device], JpegDecoder]) -> None:
+        self._device = device
+        self._free: SimpleQueue[tuple[JpegDecoder, torch.cuda.Stream | None]] = SimpleQueue()
+        for _ in range(_LANES):
+            self._free.put((new_decoder(device), torch.cuda.Stream(device) if device.type == "cuda" else None))
+
+    def crops(self, batch: TileBatch) -> Tensor:
+        """Return (n, side, side, 3) uint8 crops, ready for any stream. Raises GpuDecodingError where it cannot."""
+        decoder, stream = self._free.get()
+        try:
+            with on_stream(stream), torch.inference_mode():
+                return self._crops(decoder, batch)
+        except torch.OutOfMemoryError:
+            raise GpuDecodingError("the GPU has no memory to spare") from None
+        finally:
+            self._free.put((decoder, stream))
+
+    def _crops(self, decoder: JpegDecoder, batch: TileBatch) -> Tensor:
+        # Uploads come first, since each waits for all that the stream has been given.
+        tiles, numbers, offsets, inside = map(self._upload, (batch.decoded, batch.tiles, batch.offsets, batch.inside))
+        difference = torch.zeros(1, device=self._device)
+        if batch.witness:
+            number, pixels = batch.witness
+            expected = self._upload(pixels)
+            files = [batch.streams[start:end] for start, end in zip([0, *batch.ends], batch.ends, strict=False)]
+            decoded = decoder.decode(files, (pixels.shape[0], pixels.shape[1]), ycbcr=batch.ycbcr)
+            difference = (decoded[number].float() - expected).abs().max()
+            tiles = torch.cat([_shrunk(decoded, batch.shrink), tiles])
+        crops = _cut(tiles[numbers], offsets, batch.side)
+        if (batch.inside < batch.side).any():
+            beyond = torch.arange(batch.side, device=self._device) >= inside[..., None]  # (n, 2, side)
+            crops.masked_fill_(beyond[:, 0, None, :, None] | beyond[:, 1, :, None, None], WHITE)
+        if fetched(difference) > _MOST_DIFFERENCE:
+            raise GpuDecodingError("the GPU gives other colours than libjpeg")
+        return crops
+
+    def _upload(self, values: NDArray[np.generic]) -> Tensor:
+        return torch.from_numpy(np.array(values)).to(self._device)
+
+
+def _shrunk(tiles: Tensor, shrink: int) -> Tensor:
+    if shrink == 1:
+        return tiles
+    # Half precision holds a mean of bytes to an eighth of a grey level, and CPUs have no such pooling.
+    channels_first = tiles.permute(0, 3, 1, 2).to(torch.float16 if tiles.is_cuda else torch.float32)
+    return avg_pool2d(channels_first, shrink).round_().byte().permute(0, 2, 3, 1)
+
+
+def _cut(tiles: Tensor, offsets: Tensor, side: int) -> Tensor:
+    """From (n, k, k, height, width, 3) tiles, cut the square at each patch's offset."""
+    count, across, _, height, width, _ = tiles.shape
+    mosaics = tiles.transpose(2, 3).reshape(count, across * height, across * width, 3)
+    windows = mosaics.unfold(1, side, 1).unfold(2, side, 1).movedim(3, -1)
+    return windows[torch.arange(count, device=tiles.device), offsets[:, 1], offsets[:, 0]]
