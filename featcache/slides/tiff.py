@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 from openslide import OpenSlide
-from tifffile import TiffFile, TiffFileError
+from tifffile import COMPRESSION, TiffFile, TiffFileError
 
 from featcache.slides.errors import UnsupportedError
 from featcache.slides.reader import Level, Pixels, Position, Reader, shrunk, white
@@ -18,6 +19,8 @@ from featcache.slides.tiff_layout import find_pyramid
 from featcache.slides.tiff_level import TRUNCATED, Planes, TiffLevel
 from featcache.slides.tile_codecs import is_colour_jpeg
 from featcache_stats.common.errors import SlideError
+
+_MOST_DRIFT = 12  # grey levels between the mean colours of one place at two levels
 
 
 class TiffReader(Reader):
@@ -44,6 +47,10 @@ class TiffReader(Reader):
         if not base.is_tiled:
             raise UnsupportedError
         self.tiff_levels = [TiffLevel(pages, base) for pages in pyramid]
+        if base.compression == COMPRESSION.JPEG_2000_LOSSY:
+            # libvips 8.14 converts each level to YCbCr once more than the one before, so only the first is right.
+            agreeing = takewhile(lambda pair: _have_one_colour(*pair), pairwise(self.tiff_levels))
+            self.tiff_levels = self.tiff_levels[: 1 + len(list(agreeing))]
         self.levels = [level.shape for level in self.tiff_levels]
         self.icc_profile = base.iccprofile
         self.is_jpeg = all(is_colour_jpeg(level.page) for level in self.tiff_levels)
@@ -109,6 +116,22 @@ class TiffReader(Reader):
 
     def close(self) -> None:
         self._tiff.close()
+
+
+def _have_one_colour(finer: TiffLevel, coarser: TiffLevel) -> bool:
+    """Compare the mean colour of one tile with that of its place in the coarser level."""
+    for position in finer.samples()[:1]:
+        place, corner = np.divmod(position * _tile_size(finer.shape), _tile_size(coarser.shape))
+        fine = finer.decode(finer.stored(position), 1)
+        coarse = coarser.decode(coarser.stored((int(place[0]), int(place[1]))), 1)
+        if fine is None or coarse is None:
+            return False
+        top, left = (corner / coarser.shape.downsample).astype(int)
+        fine = fine[: finer.shape.height, : finer.shape.width]
+        height, width = np.ceil(np.multiply(fine.shape[:2], finer.shape.downsample / coarser.shape.downsample))
+        same_place = coarse[top : top + int(height), left : left + int(width)]
+        return bool(np.abs(fine.mean(axis=(0, 1)) - same_place.mean(axis=(0, 1))).max() <= _MOST_DRIFT)
+    return True
 
 
 def _tile_size(level: Level) -> NDArray[np.float64]:

@@ -135,7 +135,8 @@ def test_geojson_is_measured_from_the_slides_bounds(tmp_path, kind):
         path, (x, y) = write_leica(tmp_path / "a.scn", tissue(), offset=(448, 224)), (448, 224)
     else:
         path, (x, y) = write_tiff(tmp_path / "a.tif", tissue(), tile=(224, 224)), (0, 0)  # QuPath does not crop it
-        drop_tiles(path, range(5))
+        drop_tiles(path, range(15, 20))
+        drop_tiles(path, range(0, 20, 5))
     (tmp_path / "a.geojson").write_text(json.dumps([feature(square(224, 0, 448))]))
     colors(path, tmp_path / "cache", regions=tmp_path / "a.geojson")
     group = stored(tmp_path / "cache", "a")

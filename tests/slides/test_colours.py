@@ -3,6 +3,7 @@
 import io
 from contextlib import closing
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -48,12 +49,12 @@ def as_ycbcr(pixels):
     return np.asarray(Image.fromarray(pixels).convert("YCbCr"))
 
 
-def assert_reads_as(path, expected, cache, reader="tiff"):
+def assert_reads_as(path, expected, folder, reader="tiff"):
     """The whole command gives the picture's colours, through this reader."""
-    assert not colors(path, cache, slide_mpp=0.5, patch_size=64, tissue="all").failures
-    group = stored(cache, path.name.partition(".")[0])
+    assert not colors(path, folder / "cache", slide_mpp=0.5, patch_size=64, tissue="all").failures
+    group = stored(folder / "cache", "a")
     assert group.attrs["reader"] == reader
-    assert difference(group["features"][:], expected_colors(write_tiff(cache / "x.tif", expected), group)).mean() < 1.5
+    assert difference(group["features"][:], expected_colors(write_tiff(folder / "x.tif", expected), group)).mean() < 1.5
 
 
 @pytest.mark.parametrize("name", READABLE)
@@ -63,7 +64,8 @@ def test_each_programs_file_reads_as_its_source_at_every_level(shared_data, sour
         check_colours(slide)
         factors = [round(level.downsample) for level in slide.levels]
     for level, factor in enumerate(factors):
-        assert difference(reduced(read_level(path, "tiff", level), 8), reduced(source, 8 * factor)).max() < 16
+        ours = reduced(read_level(path, "tiff", level), 8)
+        assert np.quantile(difference(ours, reduced(source, 8 * factor)), 0.995) < 8
 
 
 @pytest.mark.slow
@@ -155,3 +157,20 @@ def test_a_tile_missing_from_a_coarse_level_is_made_from_the_finer_one(tmp_path,
     whole = read_level(path, "tiff", 1, shrink)
     drop_tiles(path, {1, 5}, page=1)
     assert difference(read_level(path, "tiff", 1, shrink), whole).mean() < 2
+
+
+@pytest.mark.parametrize(("conversions", "kept"), [((0, 0), 2), ((1, 1), 2), ((1, 2), 1)])
+def test_levels_that_libvips_converted_twice_are_not_used(tmp_path, conversions, kept):
+    pixels = tissue(512, 512, fill=0.6)
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        for factor, count in zip((1, 2), conversions, strict=True):
+            level = reduced(pixels, factor)
+            for _ in range(count):
+                level = as_ycbcr(level)
+            tiles = [tile for strip in np.vsplit(level, 2 // factor) for tile in np.hsplit(strip, 2 // factor)]
+            coded = (imagecodecs.jpeg2k_encode(tile.copy(), codecformat="j2k") for tile in tiles)
+            tiff.write(coded, shape=level.shape, dtype=np.uint8, tile=(256, 256), compression=33004, metadata=None)
+    with closing(open_slide(tmp_path / "a.tif", "tiff")) as slide:
+        assert len(slide.levels) == kept
+    for level in range(kept):
+        assert difference(read_level(tmp_path / "a.tif", "tiff", level), reduced(pixels, level + 1)).mean() < 2
