@@ -72,7 +72,7 @@ def extract(
     scratch: Path, *words: Any, cache: Path | None = None, cores: int | None = None, watch: bool = False
 ) -> Run:
     cache = cache or Path(tempfile.mkdtemp(dir=scratch))
-    command = [Path(sys.executable).with_name("featcache"), "extract", *words, "--cache", cache, "--json"]
+    command = [sys.executable, "-m", "featcache_cli", "extract", *words, "--cache", cache, "--json"]
     started, before, memory = time.perf_counter(), os.times(), 0
     with tempfile.TemporaryFile() as output:
         process = psutil.Popen(list(map(str, command)), stdout=output, stderr=subprocess.DEVNULL)

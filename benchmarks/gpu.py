@@ -1,9 +1,10 @@
 """Extraction with a GPU, timed through the command. The slides are synthetic, and the weights are random.
 
-python -m benchmarks.gpu [PART...]      resnet, transformer, readers, memory
+python -m benchmarks.gpu [PART...]      resnet, transformer, memory
 """
 
 import json
+import os
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -17,10 +18,12 @@ from benchmarks.extraction import Run, compared, copies, extract, ready_rate
 from benchmarks.extraction_loops import floor_rate, network_rate
 from benchmarks.extraction_slides import FOLDER, slide, small_slides
 from benchmarks.parts import Row, run_parts
+from featcache.cache.store import Cache
+from featcache.extraction.gpu_decoding import MOST_CORES
 from featcache.extraction.pipeline import MAX_DECODERS
 from featcache_stats.common.cpus import usable_cpus
 
-DENSE, LIGHT = "40x-rgb-240-dense", "40x-rgb-240-light"
+DENSE = "40x-rgb-240-dense"
 WORKERS = min(usable_cpus(), MAX_DECODERS)
 
 
@@ -35,42 +38,55 @@ def untrained(architecture: str) -> Path:
     return folder
 
 
-def timed(scratch: Path, architecture: str, name: str, count: int) -> Run:
-    return extract(scratch, copies(scratch, slide(name), count), "--encoder", untrained(architecture), "--mpp", 0.5)
+def timed(scratch: Path, architecture: str, name: str, count: int, cores: int, reader: str = "auto") -> Run:
+    words = "--encoder", untrained(architecture), "--mpp", 0.5, "--reader", reader
+    return extract(scratch, copies(scratch, slide(name), count), *words, cores=cores)
 
 
-def plain(run: Run, architecture: str, name: str) -> float:
-    patches = run.sample(slide(name), 8 * 128 * WORKERS)
-    return network_rate(patches, architecture, device="cuda", batch_size=128, workers=WORKERS, threads=1)
+def plain(run: Run, architecture: str, name: str, cores: int) -> float:
+    patches = run.sample(slide(name), 6 * 128 * cores)
+    usable = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(usable)[:cores])
+    try:
+        return network_rate(patches, architecture, device="cuda", batch_size=128, workers=cores, threads=1)
+    finally:
+        os.sched_setaffinity(0, usable)
+
+
+def described(run: Run, model: str, cores: int) -> str:
+    (reader,) = {record.reader for record in Cache(run.cache).open_set().records().values()}
+    return f"{model}, {cores} cores, {run.patches:,} patches by {reader} ({run.rate:,.0f}/s with start-up), once loaded"
 
 
 def resnet(scratch: Path) -> Iterator[Row]:
-    for name in (DENSE, LIGHT):
-        run = timed(scratch, "resnet18", name, 20)
-        with ProcessPoolExecutor(WORKERS, get_context("fork")) as pool:
-            floor = sum(pool.map(floor_rate, [slide(name)] * WORKERS, [run.sample(slide(name), 1).footprint] * WORKERS))
-        loop = plain(run, "resnet18", name)
-        yield compared(f"ResNet-18, {name}, {run.patches:,} patches", run.rate, loop, "/s", "")
+    """The baseline, `--reader tiff`, decodes on the CPUs alone."""
+    for cores, target in ((4, "≥ 2×"), (8, ""), (WORKERS, "no slower")):
+        run = timed(scratch, "resnet18", DENSE, 10, cores)
+        work = described(run, "ResNet-18", cores)
+        if cores <= MOST_CORES:
+            on_cpus = timed(scratch, "resnet18", DENSE, cores, cores, "tiff")
+            yield compared(f"{work}, against --reader tiff", run.loaded_rate, on_cpus.loaded_rate, "/s", target)
+        else:
+            with ProcessPoolExecutor(cores, get_context("fork")) as pool:
+                floor = sum(
+                    pool.map(floor_rate, [slide(DENSE)] * cores, [run.sample(slide(DENSE), 1).footprint] * cores)
+                )
+            yield compared(f"{work}, against decoding alone", run.loaded_rate, floor, "/s", "")
         yield compared(
-            "The same once the model is loaded", run.loaded_rate, loop, "/s", "≥ 8,000/s on an H100 with 16 cores"
+            "The same against the plain loop", run.loaded_rate, plain(run, "resnet18", DENSE, cores), "/s", ""
         )
-        yield compared("The same against decoding alone", run.loaded_rate, floor, "/s", "")
 
 
 def transformer(scratch: Path) -> Iterator[Row]:
     architecture = "vit_large_patch16_224"
-    run = timed(scratch, architecture, DENSE, 12)
-    loop, ready = plain(run, architecture, DENSE), ready_rate(str(untrained(architecture)), "cuda")
-    yield compared(f"ViT-L/16, {DENSE}, {run.patches:,} patches", run.rate, loop, "/s", "")
-    yield compared("The same once the model is loaded", run.loaded_rate, loop, "/s", "≥ 2× the plain loop")
-    yield compared("The same against ready batches", run.loaded_rate, ready, "/s", "≥ 0.9")
-
-
-def readers(scratch: Path) -> Iterator[Row]:
-    """Two cores, and YCbCr tiles, whose colours nvJPEG gets right, are the best case for decoding on the GPU."""
-    words = slide("20x-ycbcr-240-sparse"), "--encoder", untrained("resnet18"), "--mpp", 0.5, "--reader"
-    on_gpu, on_cpu = (extract(scratch, *words, reader, cores=2) for reader in ("cucim", "auto"))
-    yield compared("ResNet-18 on 2 cores, --reader cucim against auto", on_gpu.rate, on_cpu.rate, "/s", "")
+    runs = {cores: timed(scratch, architecture, DENSE, 10, cores) for cores in (4, WORKERS)}
+    ready = ready_rate(str(untrained(architecture)), "cuda")
+    for cores, run in runs.items():
+        work = f"{described(run, 'ViT-L/16', cores)}, against ready batches"
+        yield compared(work, run.loaded_rate, ready, "/s", "≥ 0.9")
+        yield compared(
+            "The same against the plain loop", run.loaded_rate, plain(run, architecture, DENSE, cores), "/s", "≥ 2×"
+        )
 
 
 def memory(scratch: Path) -> Iterator[Row]:
@@ -84,4 +100,4 @@ def memory(scratch: Path) -> Iterator[Row]:
 if __name__ == "__main__":
     if not torch.cuda.is_available():
         raise SystemExit("torch finds no CUDA device")
-    run_parts([resnet, transformer, readers, memory])
+    run_parts([resnet, transformer, memory])

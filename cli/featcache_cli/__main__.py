@@ -1,0 +1,3 @@
+from featcache_cli.main import main
+
+main(prog_name="featcache")
