@@ -8,9 +8,7 @@ from typing import Any, Literal
 from featcache_stats.common.errors import UsageError
 
 Stain = Literal["none", "macenko", "reinhard"]
-Library = Literal["built-in", "timm", "transformers", "module"]
-# "model" is whatever the network itself returns once its classifier is gone.
-Pooling = Literal["model", "third-stage", "class", "class+mean"]
+Precision = Literal["auto", "float32"]
 Color = tuple[float, float, float]
 
 IMAGENET_MEAN: Color = (0.485, 0.456, 0.406)
@@ -23,24 +21,30 @@ USUAL_PATCH_SIZE = 224
 class EncoderSpec:
     """An encoder with its weights at hand. Two specs are equal when they give the same vectors for the same pixels.
 
-    `source` is the repository on the Hugging Face hub, or empty for weights of the user's own. `network` is a digest
-    of the architecture and its settings.
+    `source` is the repository on the Hugging Face hub or the name that a package registered, and is empty for weights
+    of the user's own. `library` names a loader and `pooling` a pooling. `network` is a digest of the architecture and
+    its settings. `architecture` is set only where the folder's config does not name the network to build.
     """
 
     name: str = field(compare=False)
     source: str = field(default="", compare=False)
-    library: Library
+    library: str
     weights: str
     network: str
-    pooling: Pooling = "model"
+    pooling: str = "model"
     mean: Color = IMAGENET_MEAN
     std: Color = IMAGENET_STD
     stain: Stain = "none"
     mpp: float = field(default=USUAL_MPP, compare=False)
     patch_size: int = field(default=USUAL_PATCH_SIZE, compare=False)
     arguments: dict[str, Any] = field(default_factory=dict, compare=False)
-    folder: Path | None = field(default=None, compare=False)
+    architecture: str = field(default="", compare=False)
+    weights_file: Path | None = field(default=None, compare=False)
     module: Any = field(default=None, compare=False, repr=False)
+
+    @property
+    def folder(self) -> Path | None:
+        return self.weights_file.parent if self.weights_file else None
 
     def embedding(self) -> dict[str, Any]:
         """The encoder's part of a recipe. It holds no path, since a folder's name can identify a patient."""

@@ -7,7 +7,6 @@ import re
 import tempfile
 from pathlib import Path
 from typing import Any
-from urllib.error import URLError
 
 from featcache_stats.common.errors import DataError
 
@@ -19,8 +18,9 @@ WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 log = logging.getLogger(__name__)
 
 
-def weights_file(folder: Path) -> Path | None:
-    return next((folder / name for name in WEIGHTS if (folder / name).is_file()), None)
+def weights_file(folder: Path, file: str = "") -> Path | None:
+    """The folder's weights: `file`, or else one of the usual names."""
+    return next((folder / name for name in ((file,) if file else WEIGHTS) if (folder / name).is_file()), None)
 
 
 def hash_weights(path: Path) -> str:
@@ -42,13 +42,13 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def cached_folder(repository: str) -> Path | None:
+def cached_folder(repository: str, file: str = "") -> Path | None:
     """The repository's folder if its weights are already on this machine. The network is not used."""
     from huggingface_hub import try_to_load_from_cache
 
-    config = try_to_load_from_cache(repository, CONFIG)
-    folder = Path(config).parent if isinstance(config, str) else _converted_folder(repository)
-    return folder if weights_file(folder) else None
+    found = try_to_load_from_cache(repository, file or CONFIG)
+    folder = Path(found).parent if isinstance(found, str) else _converted_folder(repository)
+    return folder if weights_file(folder, file) else None
 
 
 def _converted_folder(repository: str) -> Path:
@@ -57,12 +57,12 @@ def _converted_folder(repository: str) -> Path:
     return Path(constants.HF_ASSETS_CACHE, "featcache", repository)
 
 
-def fetch(repository: str) -> Path:
+def fetch(repository: str, file: str = "") -> Path:
     """The repository's folder, downloaded once and then never updated, so that a study keeps its weights."""
     from huggingface_hub import errors
 
     try:
-        return cached_folder(repository) or _convert(repository) or _download(repository)
+        return cached_folder(repository, file) or _convert(repository) or _download(repository, file)
     except errors.GatedRepoError:
         raise DataError(
             f"{repository} is gated. Ask for access at https://huggingface.co/{repository}; once it is granted, "
@@ -73,10 +73,14 @@ def fetch(repository: str) -> Path:
             f'"{repository}" is neither a folder nor a model on the Hugging Face hub; check the spelling, and for a '
             "private model run `hf auth login`"
         ) from None
-    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError, URLError) as error:
+    except DataError:
+        raise
+    # A dropped connection raises whatever the hub's transport of the day does: requests, httpx, urllib or Xet.
+    except Exception as error:  # noqa: BLE001
+        cause = str(error.__cause__ or error).strip().partition("\n")[0] or type(error).__name__
         raise DataError(
-            f"the weights of {repository} are not on this machine and could not be downloaded "
-            f"({str(error.__cause__ or error).strip().splitlines()[0]}). Where there is a network, run "
+            f"the weights of {repository} are not on this machine and could not be downloaded ({cause}). "
+            "Try again; or, where there is a network, run "
             f"`featcache encoders --download {repository} --out DIR`, and give the folder it makes to --encoder"
         ) from None
 
@@ -109,7 +113,7 @@ def _convert(repository: str) -> Path | None:
     return folder
 
 
-def _download(repository: str) -> Path:
+def _download(repository: str, file: str) -> Path:
     from huggingface_hub import errors, hf_hub_download
 
     def get(name: str) -> Path | None:
@@ -120,6 +124,9 @@ def _download(repository: str) -> Path:
         except errors.EntryNotFoundError:
             return None
 
+    if file:
+        log.info("Downloading the weights of %s", repository)
+        return Path(hf_hub_download(repository, file)).parent
     if config := get(CONFIG):
         log.info("Downloading the weights of %s", repository)
         if "model_type" in read_json(config):
