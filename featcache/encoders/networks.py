@@ -1,6 +1,8 @@
 """Building the torch module that a spec describes: normalisation, backbone and pooling."""
 
+import copy
 import pickle
+from typing import Self
 
 import torch
 from safetensors import SafetensorError
@@ -31,6 +33,12 @@ class Network(nn.Module):
             images = nn.functional.interpolate(images, size=(self.side, self.side), mode="bicubic")
         return self.pooling.pool(self.backbone, images)
 
+    def with_backbone(self, backbone: nn.Module) -> Self:
+        """The same normalisation and pooling around another backbone."""
+        other = copy.copy(self)
+        other._modules = {"backbone": backbone}
+        return other
+
 
 def build_network(spec: EncoderSpec, patch_size: int) -> tuple[Network, int]:
     """Return a fresh network on the CPU, in float32 and evaluation mode, and the width of its features."""
@@ -59,7 +67,9 @@ def _check_tokens(backbone: nn.Module, spec: EncoderSpec) -> None:
         lacking = "tokens"
     else:
         return
-    raise UsageError(f'encoder "{spec.name}" has no {lacking} for the pooling "{spec.pooling}"; try the pooling "model"')
+    raise UsageError(
+        f'encoder "{spec.name}" has no {lacking} for the pooling "{spec.pooling}"; try the pooling "model"'
+    )
 
 
 def _width(network: Network, spec: EncoderSpec, patch_size: int) -> int:
@@ -71,7 +81,9 @@ def _width(network: Network, spec: EncoderSpec, patch_size: int) -> int:
         raise UsageError(f'encoder "{spec.name}" fails on patches of {patch_size} px: {_brief(error)}') from None
     if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != count:
         found = f"shape {tuple(features.shape)}" if isinstance(features, Tensor) else f"a {type(features).__name__}"
-        raise UsageError(f'encoder "{spec.name}" must return one vector a patch, but gave {found} for a batch of {count}')
+        raise UsageError(
+            f'encoder "{spec.name}" must return one vector a patch, but gave {found} for a batch of {count}'
+        )
     return features.shape[1]
 
 

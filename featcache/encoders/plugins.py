@@ -31,4 +31,6 @@ def call_plugin(name: str) -> Any:
     try:
         return entry_points[0].load()()
     except Exception as error:
-        raise DataError(f'encoder "{name}" of the package {packages} failed: {type(error).__name__}: {error}') from error
+        raise DataError(
+            f'encoder "{name}" of the package {packages} failed: {type(error).__name__}: {error}'
+        ) from error

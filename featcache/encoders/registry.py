@@ -129,6 +129,8 @@ def find_entry(name: str) -> Entry | None:
 
 def stamp_name(embedding: Mapping[str, Any]) -> str | None:
     """STAMP's name for the encoder and pooling of a recipe's embedding, or None if STAMP has no such extractor."""
+    if embedding.get("encoder") == "conch":  # the manual's example of an encoder from another package
+        return "conch"
     for entry in REGISTRY.values():
         if entry.source == embedding.get("encoder"):
             return entry.stamp.get(embedding.get("pooling", ""))

@@ -14,15 +14,15 @@ from torch import Tensor, nn
 from featcache.encoders.augment import augment
 from featcache.encoders.base import Encoder, Features, Patches
 from featcache.encoders.devices import fetched
+from featcache.encoders.exact import exact_float32
 from featcache.encoders.networks import Network, build_network
-from featcache.encoders.optimize.convolutions import accelerate
-from featcache.encoders.optimize.half_precision import in_half_precision
-from featcache.encoders.spec import USUAL_PATCH_SIZE, EncoderSpec
+from featcache.encoders.optimize import cpu
+from featcache.encoders.optimize.trial import in_float16, in_float32, optimized
+from featcache.encoders.spec import USUAL_PATCH_SIZE, EncoderSpec, Precision
 from featcache_stats.common.errors import FeatcacheError
 
 # Patches of the usual size. A CPU is fastest while activations fit its cache; a GPU gains nothing past this many.
 _CPU_BATCH = 8
-_TRIAL_BATCH = 3
 _LARGEST_GPU_BATCH = 256
 
 log = logging.getLogger(__name__)
@@ -31,16 +31,29 @@ log = logging.getLogger(__name__)
 class CpuEncoder(Encoder):
     """One single-threaded stream for each calling thread, which beats torch's own threading."""
 
-    def __init__(self, spec: EncoderSpec, patch_size: int) -> None:
+    def __init__(self, spec: EncoderSpec, patch_size: int, precision: Precision = "auto") -> None:
         super().__init__(spec)
         self.batch_size = scaled_batch(_CPU_BATCH, patch_size)
         self._threads = torch.get_num_threads()
-        with self._single_threaded():
+        with self._single_threaded(), exact_float32:
             network, self.width = build_network(spec, patch_size)
-            self._network = accelerate(network, _noise(patch_size))
+            sample = _noise(1, patch_size)
+            rounded = self._in_bfloat16(network, sample) if precision == "bfloat16" else None
+            self._network = rounded or in_float32(network, sample)
+        self.precision = "bfloat16" if rounded else "float32"
+
+    def _in_bfloat16(self, network: Network, sample: Tensor) -> nn.Module | None:
+        """It is never the default, since it moves a model's scores by over a hundredth of their spread."""
+        if not cpu.has_bfloat16():
+            log.warning('This CPU has no native bfloat16, so encoder "%s" runs in float32', self.spec.name)
+            return None
+        rounded = optimized(network, sample, torch.bfloat16)
+        if rounded is None:
+            log.warning('Encoder "%s" does not keep its features in bfloat16, so it runs in float32', self.spec.name)
+        return rounded
 
     def _run(self, patches: Patches, draws: Tensor | None = None) -> Features:
-        with self._single_threaded(), torch.inference_mode():
+        with self._single_threaded(), exact_float32, torch.inference_mode():
             batches = _batches(_as_tensor(patches), draws, self.batch_size, torch.device("cpu"))
             return torch.cat([self._network(batch) for batch in batches]).float().numpy()
 
@@ -57,23 +70,24 @@ class CpuEncoder(Encoder):
 
 @dataclass(frozen=True)
 class _Lane:
-    half: nn.Module
+    fast: nn.Module
     full: nn.Module  # in float32
     device: torch.device
     stream: torch.cuda.Stream | None = None
 
 
 class AcceleratorEncoder(Encoder):
-    """Half precision on every given device, in two lanes each, so that one copies while the other computes."""
+    """A copy on every given device, in two lanes each, so that one copies while the other computes."""
 
-    precision = "float16"
-
-    def __init__(self, spec: EncoderSpec, patch_size: int, devices: Sequence[torch.device]) -> None:
+    def __init__(
+        self, spec: EncoderSpec, patch_size: int, devices: Sequence[torch.device], precision: Precision = "auto"
+    ) -> None:
         super().__init__(spec)
+        self.precision = "float32" if precision == "float32" else "float16"
         network, self.width = build_network(spec, patch_size)
         self.device = devices[0].type
         self._free: SimpleQueue[_Lane] = SimpleQueue()
-        placed = [self._place(network, device, _noise(patch_size)) for device in devices]
+        placed = [self._place(network, device, _noise(3, patch_size)) for device in devices]
         # Only CUDA has streams, and Apple's MPS must not be called from two threads at once.
         for lane in placed * (2 if self.device == "cuda" else 1):
             self._free.put(replace(lane, stream=torch.cuda.Stream(lane.device)) if self.device == "cuda" else lane)
@@ -84,12 +98,13 @@ class AcceleratorEncoder(Encoder):
     def _place(self, network: Network, device: torch.device, sample: Tensor) -> _Lane:
         try:
             full = copy.deepcopy(network).to(device)
-            half = in_half_precision(full, sample.to(device))
+            with exact_float32:
+                fast = (in_float32 if self.precision == "float32" else in_float16)(full, sample.to(device))
         except torch.OutOfMemoryError:
             raise self._no_room(device, "the weights") from None
         if device.type == "cuda":
             torch.cuda.synchronize(device)  # the lanes' streams do not wait for this one
-        return _Lane(half, full, device)
+        return _Lane(fast, fast if self.precision == "float32" else full, device)
 
     def _no_room(self, device: torch.device, what: str) -> FeatcacheError:
         return FeatcacheError(
@@ -104,7 +119,7 @@ class AcceleratorEncoder(Encoder):
             if lane.stream and pixels.is_cuda:
                 lane.stream.wait_stream(torch.cuda.current_stream(pixels.device))
             with torch.cuda.stream(lane.stream) if lane.stream else nullcontext(), torch.inference_mode():
-                features = self._within_memory(lane, lane.half, pixels, draws)
+                features = self._within_memory(lane, lane.fast, pixels, draws)
                 # In NumPy, since torch would wake a thread on every decoder's core.
                 if overflowed := np.flatnonzero(~np.isfinite(features).all(axis=1)).tolist():
                     again = None if draws is None else draws[overflowed]
@@ -118,7 +133,8 @@ class AcceleratorEncoder(Encoder):
             size = min(self.batch_size, len(pixels))
             try:
                 batches = _batches(pixels, draws, size, lane.device)
-                return fetched(torch.cat([network(batch).float() for batch in batches]))
+                with exact_float32 if network is lane.full else nullcontext():
+                    return fetched(torch.cat([network(batch).float() for batch in batches]))
             except RuntimeError as error:
                 # MPS raises no OutOfMemoryError.
                 if "out of memory" not in str(error):
@@ -134,9 +150,9 @@ def scaled_batch(batch_size: int, patch_size: int) -> int:
     return max(1, round(batch_size * (USUAL_PATCH_SIZE / patch_size) ** 2))
 
 
-def _noise(patch_size: int) -> Tensor:
-    """A few patches on which a rewritten network is tried."""
-    shape = (scaled_batch(_TRIAL_BATCH, patch_size), patch_size, patch_size, 3)
+def _noise(count: int, patch_size: int) -> Tensor:
+    """Patches on which a rewritten network is tried."""
+    shape = (scaled_batch(count, patch_size), patch_size, patch_size, 3)
     return torch.from_numpy(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from featcache_stats.common.errors import UsageError
 
 Stain = Literal["none", "macenko", "reinhard"]
-Precision = Literal["auto", "float32"]
+Precision = Literal["auto", "float32", "bfloat16"]
 Color = tuple[float, float, float]
 
 IMAGENET_MEAN: Color = (0.485, 0.456, 0.406)

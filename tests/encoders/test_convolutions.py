@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-import time
 
 import pytest
 import timm
@@ -10,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from featcache.encoders.optimize import convolutions as fusing
-from featcache.encoders.optimize.convolutions import WinogradConv, accelerate, fuse
+from featcache.encoders.optimize import cpu
+from featcache.encoders.optimize.convolutions import WinogradConv, fuse_convolutions
 
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
@@ -53,11 +52,13 @@ def with_trained_norms(network):
 @pytest.mark.parametrize(
     ("architecture", "layers"), [("resnet10t", 6), ("test_byobnet", 0), ("test_efficientnet", 0), ("test_convnext", 0)]
 )
-def test_a_fused_network_equals_the_plain_one_and_leaves_it_alone(architecture, layers):
+@pytest.mark.parametrize("onednn", {False, cpu.has_onednn()})
+def test_a_fused_network_equals_the_plain_one_and_leaves_it_alone(monkeypatch, onednn, architecture, layers):
+    monkeypatch.setattr(cpu, "has_onednn", lambda: onednn)
     torch.manual_seed(0)
     network, images = with_trained_norms(timm.create_model(architecture, num_classes=0)), torch.randn(3, 3, 64, 64)
     expected = network(images)
-    fused = fuse(network, images)
+    fused = fuse_convolutions(network, images)
     assert sum(isinstance(layer, WinogradConv) for layer in fused.modules()) >= layers - 1
     assert not any(type(layer) is nn.BatchNorm2d for layer in fused.modules())
     torch.testing.assert_close(fused(images), expected, atol=1e-4 * expected.abs().max(), rtol=0)
@@ -86,25 +87,15 @@ class Block(nn.Module):
 )
 def test_only_what_is_safe_is_fused(join):
     block, images = Block(join).eval().requires_grad_(False), torch.randn(2, 32, 6, 6)
-    torch.testing.assert_close(fuse(block, images)(images), block(images), atol=1e-3, rtol=0)
+    torch.testing.assert_close(fuse_convolutions(block, images)(images), block(images), atol=1e-3, rtol=0)
 
 
 def test_the_plain_network_stays_if_it_cannot_be_traced():
     block = Block(lambda block, a, b: a if a.sum() > 0 else b).eval()
-    assert accelerate(block, torch.randn(1, 32, 6, 6)) is block
+    assert fuse_convolutions(block, torch.randn(1, 32, 6, 6)) is None
 
 
-def test_the_fused_network_is_used_only_if_right_and_faster(monkeypatch):
-    def rival(seconds, factor):
-        def forward(images):
-            start = time.thread_time()
-            while time.thread_time() - start < seconds:
-                pass
-            return images * factor
-
-        return forward
-
-    plain = rival(0.01, 1)
-    for candidate, wins in [(rival(0, 1), True), (rival(0.03, 1), False), (rival(0, 1.01), False)]:
-        monkeypatch.setattr(fusing, "fuse", lambda network, sample, candidate=candidate: candidate)
-        assert accelerate(plain, torch.ones(2, 4)) is (candidate if wins else plain)
+def test_a_hook_is_not_lost():
+    block = Block(lambda block, a, b: a + b).eval()
+    block.first.register_forward_hook(lambda _, __, values: values + 1e-5)
+    assert fuse_convolutions(block, torch.randn(1, 32, 6, 6)) is None

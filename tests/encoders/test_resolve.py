@@ -86,7 +86,7 @@ def test_a_recipe_leads_back_to_its_encoder_and_to_no_other(tmp_path):
     save_timm(tmp_path / "other", "test_vit", seed=1)
     embedding = json.loads(json.dumps(resolve(tmp_path / "a", stain="reinhard").embedding()))
     assert from_embedding(embedding, tmp_path / "same").embedding() == embedding
-    with pytest.raises(UsageError, match="give the same one with --encoder"):
+    with pytest.raises(UsageError, match="give the same one with `encoder`"):
         from_embedding(embedding)
     with pytest.raises(DataError, match="hash of its weights"):
         from_embedding(embedding, tmp_path / "other")

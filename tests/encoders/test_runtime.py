@@ -7,8 +7,11 @@ from torch import nn
 
 from featcache.encoders.devices import choose_devices
 from featcache.encoders.load import load_encoder
+from featcache.encoders.networks import build_network
+from featcache.encoders.optimize import cpu
+from featcache.encoders.optimize.trial import optimized
 from featcache.encoders.resolve import resolve
-from featcache.encoders.runtime import AcceleratorEncoder
+from featcache.encoders.runtime import AcceleratorEncoder, CpuEncoder
 from featcache_stats.common.errors import FeatcacheError, SlideError, UsageError
 from tests.encoders.helpers import cosines, embed, normalised, save_timm, small_network, tissue_patches
 
@@ -76,6 +79,46 @@ def test_a_patch_that_overflows_half_precision_is_done_again_in_float32(device):
     expected = Amplified(1e-3)(normalised(patches)).detach().numpy()
     assert np.abs(expected[1]).min() > 65.504
     np.testing.assert_allclose(on_accelerator(Amplified(1e-3), device).embed(patches), expected, rtol=5e-3)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", ["resnet10t", "test_vit"])
+def test_float32_is_exact_whatever_the_program_allows(tmp_path, device, name):
+    model = save_timm(tmp_path, name, num_classes=0).double()
+    patches = tissue_patches(4, 160)
+    expected = model(normalised(patches).double()).detach().numpy()
+    torch.set_float32_matmul_precision("medium")
+    try:
+        encoder = AcceleratorEncoder(resolve(tmp_path), 160, choose_devices(device), "float32")
+        found = encoder.embed(patches)
+        assert torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert encoder.precision == "float32"
+    # TF32 is off by about 5e-4.
+    assert np.linalg.norm(found - expected) < 2e-5 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
+@pytest.mark.parametrize("native", {False, cpu.has_bfloat16()})
+def test_bfloat16_is_used_only_when_asked_for_and_native(tmp_path, monkeypatch, caplog, name, native):
+    monkeypatch.setattr(cpu, "has_bfloat16", lambda: native)
+    save_timm(tmp_path, name)
+    patches = tissue_patches(2, 64)
+    default = CpuEncoder(resolve(tmp_path), 64)
+    asked = CpuEncoder(resolve(tmp_path), 64, "bfloat16")
+    assert (default.precision, asked.precision) == ("float32", "bfloat16" if native else "float32")
+    assert ("no native bfloat16" in caplog.text) != native
+    assert cosines(asked.embed(patches), default.embed(patches)).min() > 0.9995
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
+def test_the_rewrites_in_bfloat16_pass_their_trial(tmp_path, name):
+    save_timm(tmp_path, name)
+    network, _ = build_network(resolve(tmp_path), 64)
+    patches = torch.from_numpy(tissue_patches(3, 64))
+    agreement = cosines(optimized(network, patches[:1], torch.bfloat16)(patches), network(patches))
+    assert 0.9995 < agreement.min() < 1 - 1e-9
 
 
 @pytest.mark.parametrize("gain", [1.0, float("nan")])

@@ -13,7 +13,9 @@ _LARGEST_NATIVE_SIZE = 384
 def describe(folder: ModelFolder) -> dict[str, Any]:
     config = folder.config
     if folder.architecture not in ("", config["architecture"]):
-        raise DataError(f'{folder.path}: its config names timm\'s "{config["architecture"]}", not "{folder.architecture}"')
+        raise DataError(
+            f'{folder.path}: its config names timm\'s "{config["architecture"]}", not "{folder.architecture}"'
+        )
     stated = config.get("pretrained_cfg", config)
     size = stated.get("input_size", [USUAL_PATCH_SIZE])[-1]
     return {

@@ -8,6 +8,12 @@ from torch import Tensor, nn
 _CLASS_TOKENS = ("cls_token", "class_embedding")
 
 
+def size_keywords(module: nn.Module) -> dict[str, bool]:
+    """The keywords with which it takes images of any size."""
+    keyword = "interpolate_pos_encoding"
+    return {keyword: True} if keyword in inspect.signature(module.forward).parameters else {}
+
+
 class TransformersBackbone(nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -16,8 +22,7 @@ class TransformersBackbone(nn.Module):
         self.has_class_token = not names.isdisjoint(_CLASS_TOKENS)
         registers = getattr(model.config, "num_register_tokens", 0) if "register_tokens" in names else 0
         self.num_prefix_tokens = self.has_class_token + ("distillation_token" in names) + registers
-        sizes = "interpolate_pos_encoding"
-        self.keywords = {sizes: True} if sizes in inspect.signature(model.forward).parameters else {}
+        self.keywords = size_keywords(model)
 
     def forward_features(self, images: Tensor) -> Tensor:
         return self.model(pixel_values=images, **self.keywords).last_hidden_state

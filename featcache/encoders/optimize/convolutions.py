@@ -1,12 +1,13 @@
-"""Rewriting a network's convolutions to run faster on a CPU, still in float32.
+"""Rewriting a network's convolutions to run faster on a CPU.
 
-Batch norm is folded into the weights, and 3×3 layers of stride 1 become Winograd convolutions that take in the residual
-and the ReLU after them.
+Batch norm is folded into the weights, and each layer takes in the residual and the ReLU after it. 3×3 layers of
+stride 1 become Winograd convolutions in float32, and the others go to oneDNN.
 """
 
+import copy
 import operator
-import time
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -14,32 +15,66 @@ from torch import Tensor, fx, nn
 from torch.fx.passes.shape_prop import ShapeProp
 from torch.nn.utils import fuse_conv_bn_eval
 
+from featcache.encoders.optimize import cpu
+from featcache.encoders.optimize.anatomy import is_altered
 from featcache.encoders.optimize.graphs import trace
+from featcache_stats.common.deferred import deferred
+
+if TYPE_CHECKING:
+    from featcache.encoders.optimize import winograd
+else:
+    winograd = deferred("featcache.encoders.optimize.winograd")
 
 _FEWEST_CHANNELS = 32  # below this Winograd's transforms cost more than its products save
-_TOLERANCE = 1e-3  # relative to each feature vector's length; a cosine of 0.9999 allows 1.4e-2
 
 
 class DirectConv(nn.Module):
-    """relu(conv(images) + residual), for layers that Winograd does not fit."""
+    """relu(conv(images) + residual), through torch, where neither of the others fits."""
 
     def __init__(self, conv: nn.Conv2d, *, relu: bool) -> None:
         super().__init__()
-        self.conv, self.relu = conv, relu
+        self.conv = conv
+        self.relu = relu
 
     def forward(self, images: Tensor, residual: Tensor | None = None) -> Tensor:
+        images = images.to(self.conv.weight.dtype)
         total = self.conv(images) if residual is None else self.conv(images).add_(residual)
         return total.relu_() if self.relu else total
+
+
+class OneDnnConv(nn.Module):
+    """relu(conv(images) + residual) in one pass, on weights that are packed once for images of this `shape`."""
+
+    def __init__(self, conv: nn.Conv2d, shape: Sequence[int], *, relu: bool) -> None:
+        super().__init__()
+        self.geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
+        weight = conv.weight.detach().contiguous(memory_format=torch.channels_last)
+        self.weight = torch.ops.mkldnn._reorder_convolution_weight(weight, *self.geometry, shape)
+        self.bias = conv.bias
+        self.relu = relu
+
+    @staticmethod
+    def fits(conv: nn.Conv2d) -> bool:
+        supported = cpu.has_onednn() if conv.weight.dtype == torch.float32 else cpu.has_bfloat16()
+        return supported and conv.padding_mode == "zeros" and not isinstance(conv.padding, str)
+
+    def forward(self, images: Tensor, residual: Tensor | None = None) -> Tensor:
+        convolve = torch.ops.mkldnn._convolution_pointwise
+        images = images.to(self.weight.dtype).contiguous(memory_format=torch.channels_last)
+        if residual is None:
+            return convolve(images, self.weight, self.bias, *self.geometry, "relu" if self.relu else "none", [], "")
+        activation = "relu" if self.relu else None
+        return convolve.binary(
+            images, residual, self.weight, self.bias, *self.geometry, "add", None, activation, [], ""
+        )
 
 
 class WinogradConv(nn.Module):
     """relu(conv(images) + residual), for a 3×3 layer of stride 1."""
 
     def __init__(self, conv: nn.Conv2d, *, relu: bool) -> None:
-        from featcache.encoders.optimize.winograd import transform_filters  # Numba is slow to import
-
         super().__init__()
-        self.filters = transform_filters(conv.weight.detach().numpy())
+        self.filters = winograd.transform_filters(conv.weight.detach().numpy())
         self.bias = (torch.zeros(conv.out_channels) if conv.bias is None else conv.bias).detach().numpy()
         self.padding = int(conv.padding[0])
         self.floor = np.float32(0 if relu else -np.inf)
@@ -51,12 +86,10 @@ class WinogradConv(nn.Module):
         return plain and wide and conv.padding in ((0, 0), (1, 1)) and conv.padding_mode == "zeros"
 
     def forward(self, images: Tensor, residual: Tensor | None = None) -> Tensor:
-        from featcache.encoders.optimize.winograd import convolve
-
         height, width = (side + 2 * self.padding - 2 for side in images.shape[2:])
         out = torch.empty(len(images), height, width, len(self.bias))
         added = out[:0].numpy() if residual is None else _as_array(residual)
-        convolve(_as_array(images), self.filters, self.padding, self.bias, added, self.floor, out.numpy())
+        winograd.convolve(_as_array(images), self.filters, self.padding, self.bias, added, self.floor, out.numpy())
         return out.permute(0, 3, 1, 2)
 
 
@@ -65,7 +98,8 @@ class PooledConv(nn.Module):
 
     def __init__(self, conv: nn.Module, pool: nn.Module) -> None:
         super().__init__()
-        self.conv, self.pool = conv, pool
+        self.conv = conv
+        self.pool = pool
 
     def forward(self, images: Tensor) -> Tensor:
         return torch.cat([self.pool(self.conv(image)) for image in images.split(1)])
@@ -75,28 +109,11 @@ def _as_array(images: Tensor) -> Any:
     return images.permute(0, 2, 3, 1).contiguous().numpy()
 
 
-def accelerate(network: nn.Module, sample: Tensor) -> nn.Module:
-    """Return the fused form of `network` if it agrees with it on `sample` and is faster, and otherwise `network`."""
-    fused = fuse(network, sample)
-    if fused is None:
-        return network
-    with torch.inference_mode():
-        expected = network(sample)
-        if not ((fused(sample) - expected).norm(dim=1) <= _TOLERANCE * expected.norm(dim=1)).all():
-            return network
-        return min(network, fused, key=lambda each: _seconds(each, sample))
-
-
-def _seconds(network: nn.Module, sample: Tensor) -> float:
-    start = time.thread_time()
-    network(sample)
-    return time.thread_time() - start
-
-
-def fuse(network: nn.Module, sample: Tensor) -> fx.GraphModule | None:
+def fuse_convolutions(network: nn.Module, sample: Tensor, dtype: torch.dtype = torch.float32) -> fx.GraphModule | None:
     """Rewrite the convolutions of a network in evaluation mode, or return None if there are none to gain from."""
     convolutions = sum(type(layer) is nn.Conv2d for layer in network.modules())
-    if convolutions < 2:
+    # A hook on a layer would be lost with the layer.
+    if convolutions < 2 or any(map(is_altered, network.modules())):
         return None
     graph = trace(network, leaves=lambda layer: isinstance(layer, nn.BatchNorm2d))
     if graph is None:
@@ -110,15 +127,18 @@ def fuse(network: nn.Module, sample: Tensor) -> fx.GraphModule | None:
         for node in list(graph.graph.nodes):
             conv = _layer(graph, node)
             if type(conv) is nn.Conv2d:
-                _fuse_chain(graph, node, conv)
+                _fuse_chain(graph, node, conv, dtype)
     graph.delete_all_unused_submodules()
     graph.recompile()
     return graph
 
 
-def _fuse_chain(graph: fx.GraphModule, first: fx.Node, conv: nn.Conv2d) -> None:
+def _fuse_chain(graph: fx.GraphModule, first: fx.Node, conv: nn.Conv2d, dtype: torch.dtype) -> None:
     """Replace a convolution, and as much of batch norm, sum, ReLU and pooling as follows it, by one module."""
-    chain, inputs, relu, pool = [first], first.all_input_nodes, False, None
+    chain = [first]
+    inputs = first.all_input_nodes
+    relu = False
+    pool = None
 
     def following() -> Any:
         return next(iter(chain[-1].users)) if len(chain[-1].users) == 1 else first
@@ -127,7 +147,8 @@ def _fuse_chain(graph: fx.GraphModule, first: fx.Node, conv: nn.Conv2d) -> None:
     # timm's batch norms carry their activation.
     activation = type(getattr(norm, "act", nn.Identity()))
     if isinstance(norm, nn.BatchNorm2d) and norm.track_running_stats and activation in (nn.Identity, nn.ReLU):
-        conv, relu = fuse_conv_bn_eval(conv, norm), activation is nn.ReLU
+        conv = fuse_conv_bn_eval(conv, norm)
+        relu = activation is nn.ReLU
         chain.append(following())
     if not relu and following().target is operator.add:
         terms = following().all_input_nodes
@@ -141,13 +162,21 @@ def _fuse_chain(graph: fx.GraphModule, first: fx.Node, conv: nn.Conv2d) -> None:
         pool = _layer(graph, following())
         chain.append(following())
 
-    fused: nn.Module = (WinogradConv if WinogradConv.fits(conv) else DirectConv)(conv, relu=relu)
+    fused = _fastest_conv(conv, _shape(inputs[0]), dtype, relu=relu)
     graph.add_submodule(f"fused_{first.name}", PooledConv(fused, pool) if pool else fused)
     with graph.graph.inserting_after(chain[-1]):
         replacement = graph.graph.call_module(f"fused_{first.name}", tuple(inputs))
     chain[-1].replace_all_uses_with(replacement, propagate_meta=True)
     for node in reversed(chain):
         graph.graph.erase_node(node)
+
+
+def _fastest_conv(conv: nn.Conv2d, shape: Sequence[int], dtype: torch.dtype, *, relu: bool) -> nn.Module:
+    if dtype != torch.float32:
+        conv = copy.deepcopy(conv).to(dtype)
+    elif WinogradConv.fits(conv):
+        return WinogradConv(conv, relu=relu)
+    return OneDnnConv(conv, shape, relu=relu) if OneDnnConv.fits(conv) else DirectConv(conv, relu=relu)
 
 
 def _layer(graph: fx.GraphModule, node: fx.Node) -> Any:

@@ -4,56 +4,49 @@ Images are float32 (n, h, w, c). A 6×6 tile of input gives a 4×4 tile of outpu
 Channels are innermost everywhere. Indices are unsigned, since Numba's handling of negative ones stops vectorisation.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import njit, types, uintp
-from numba.core import cgutils
-from numba.core.registry import cpu_target
-from numba.extending import intrinsic
-from numpy.typing import NDArray
+from numba import uintp
 
-Floats = NDArray[np.float32]
+from featcache.encoders.optimize.microkernel import COLUMNS, ROWS, Floats, aligned, kernel, multiply_block
+
 Six = tuple[np.float32, ...]
 
-# The block of a matrix product that fills the vector registers of the CPU that Numba compiles, and caches, for.
-_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
-_ROWS = 6
-_COLUMNS = 64 if "+avx512f" in _FEATURES else 16
 # Transformed tiles are made this many floats at a time, so that they stay in cache. Larger weights would not, and
 # are then used on as many tiles as they hold floats.
 _CACHED_FLOATS = 2**16
 
 _FILTER_TRANSFORM = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-_TWO, _FOUR, _FIVE, _EIGHT = np.float32(2), np.float32(4), np.float32(5), np.float32(8)
-
-_kernel = njit(nogil=True, cache=True, fastmath={"contract"})
+_TWO = np.float32(2)
+_FOUR = np.float32(4)
+_FIVE = np.float32(5)
+_EIGHT = np.float32(8)
 
 
 def transform_filters(weight: Floats) -> Floats:
     """Turn (out, in, 3, 3) filters into (36, blocks of columns, in, columns), padded with zeros."""
     outputs, inputs = weight.shape[:2]
-    padded = np.pad(weight, [(0, -outputs % _COLUMNS), (0, 0), (0, 0), (0, 0)])
-    blocks = padded.reshape(-1, _COLUMNS, inputs, 9).transpose(0, 2, 1, 3).reshape(-1, 9)
-    filters = _aligned(36 * len(blocks)).reshape(36, -1)
+    padded = np.pad(weight, [(0, -outputs % COLUMNS), (0, 0), (0, 0), (0, 0)])
+    blocks = padded.reshape(-1, COLUMNS, inputs, 9).transpose(0, 2, 1, 3).reshape(-1, 9)
+    filters = aligned(36 * len(blocks)).reshape(36, -1)
     np.matmul(np.kron(_FILTER_TRANSFORM, _FILTER_TRANSFORM).astype(np.float32), blocks.T, out=filters)
-    return filters.reshape(36, -1, inputs, _COLUMNS)
+    return filters.reshape(36, -1, inputs, COLUMNS)
 
 
-@_kernel
+@kernel
 def convolve(
     images: Floats, filters: Floats, padding: int, bias: Floats, residual: Floats, floor: np.float32, out: Floats
 ) -> None:
     """Write max(convolution + bias + residual, floor) to `out`. An empty `residual` counts as zeros."""
-    inputs, outputs = images.shape[3], filters.shape[1] * _COLUMNS
-    down, across = (out.shape[1] + 3) // 4, (out.shape[2] + 3) // 4
+    inputs = images.shape[3]
+    outputs = filters.shape[1] * COLUMNS
+    down = (out.shape[1] + 3) // 4
+    across = (out.shape[2] + 3) // 4
     strips = len(images) * down
     floats = _CACHED_FLOATS if filters.size <= 4 * _CACHED_FLOATS else filters.size
     step = min(strips, max(1, floats // (across * 36 * inputs)))
-    room = -(-step * across // _ROWS) * _ROWS
-    tiles = _aligned(room * 36 * inputs).reshape(room, 36, inputs)
-    products = _aligned(room * 36 * outputs).reshape(room, 36, outputs)
+    room = -(-step * across // ROWS) * ROWS
+    tiles = aligned(room * 36 * inputs).reshape(room, 36, inputs)
+    products = aligned(room * 36 * outputs).reshape(room, 36, outputs)
     for first in range(0, strips, step):
         last = min(first + step, strips)
         _transform_input(images, padding, down, across, first, last, tiles)
@@ -61,15 +54,7 @@ def convolve(
         _transform_output(products, bias, residual, floor, first, last, out)
 
 
-@_kernel
-def _aligned(size: int) -> Floats:
-    """Uninitialised floats that start on a cache line."""
-    spare = np.empty(size + 16, np.float32)
-    start = (16 - np.intp(spare.ctypes.data) // 4 % 16) % 16
-    return spare[start : start + size]
-
-
-@_kernel
+@kernel
 def _six(row: Floats, at: int, step: int) -> Six:
     return (
         row[uintp(at)], row[uintp(at + step)], row[uintp(at + 2 * step)],
@@ -77,30 +62,39 @@ def _six(row: Floats, at: int, step: int) -> Six:
     )  # fmt: skip
 
 
-@_kernel
+@kernel
 def _spread(values: Six) -> Six:
     a, b, c, d, e, f = values
-    even, odd, near, far = e - _FOUR * c, d - _FOUR * b, e - c, _TWO * (d - b)
+    even = e - _FOUR * c
+    odd = d - _FOUR * b
+    near = e - c
+    far = _TWO * (d - b)
     return _FOUR * a - _FIVE * c + e, even + odd, even - odd, near + far, near - far, _FOUR * b - _FIVE * d + f
 
 
-@_kernel
+@kernel
 def _gather(values: Six) -> tuple[np.float32, ...]:
     a, b, c, d, e, f = values
     return a + (b + c) + (d + e), (b - c) + _TWO * (d - e), (b + c) + _FOUR * (d + e), (b - c) + _EIGHT * (d - e) + f
 
 
-@_kernel
+@kernel
 def _transform_input(
     images: Floats, padding: int, down: int, across: int, first: int, last: int, tiles: Floats
 ) -> None:
     count, height, width, channels = images.shape
-    line, span = width * channels, (4 * across + 2) * channels
-    rows, flat, start = images.reshape(count, height, line), tiles.reshape(-1), 0
-    blank, strip = _aligned(line), _aligned(6 * span)
-    blank[:], strip[:] = 0, 0
+    line = width * channels
+    span = (4 * across + 2) * channels
+    rows = images.reshape(count, height, line)
+    flat = tiles.reshape(-1)
+    start = 0
+    blank = aligned(line)
+    strip = aligned(6 * span)
+    blank[:] = 0
+    strip[:] = 0
     for index in range(first, last):
-        image, top = rows[index // down], index % down * 4 - padding
+        image = rows[index // down]
+        top = index % down * 4 - padding
         a = image[top] if top >= 0 else blank
         b = image[top + 1] if top + 1 < height else blank
         c = image[top + 2] if top + 2 < height else blank
@@ -119,20 +113,28 @@ def _transform_input(
                         flat[uintp(start + k * channels + channel)] = spread[k]
                 start += 6 * channels
     # The tiles that only fill up the last block of rows must hold no denormals, which are slow to multiply.
-    flat[start : start + (_ROWS - 1) * 36 * channels] = 0
+    flat[start : start + (ROWS - 1) * 36 * channels] = 0
 
 
-@_kernel
+@kernel
 def _transform_output(
     products: Floats, bias: Floats, residual: Floats, floor: np.float32, first: int, last: int, out: Floats
 ) -> None:
     count, height, width, channels = out.shape
-    down, across, padded = (height + 3) // 4, (width + 3) // 4, products.shape[2]
-    line, span = width * channels, 4 * across * channels
-    rows, added, flat, start = out.reshape(count, height, line), residual.reshape(-1), products.reshape(-1), 0
-    strip, four = _aligned(6 * span), _aligned(4 * line)
+    down = (height + 3) // 4
+    across = (width + 3) // 4
+    padded = products.shape[2]
+    line = width * channels
+    span = 4 * across * channels
+    rows = out.reshape(count, height, line)
+    added = residual.reshape(-1)
+    flat = products.reshape(-1)
+    start = 0
+    strip = aligned(6 * span)
+    four = aligned(4 * line)
     for index in range(first, last):
-        image, top = index // down, index % down * 4
+        image = index // down
+        top = index % down * 4
         for tile in range(across):
             # A tile's element (1, 1) is added once to each of its pixels, so it can carry the bias.
             for channel in range(channels):
@@ -148,54 +150,24 @@ def _transform_output(
             for k in range(4):
                 four[uintp(k * line + x)] = gathered[k]
         for k in range(min(4, height - top)):
-            target, at = rows[image, top + k], (image * height + top + k) * line
+            target = rows[image, top + k]
+            at = (image * height + top + k) * line
             for x in range(line):
                 value = four[uintp(k * line + x)] + (added[uintp(at + x)] if added.size else np.float32(0))
                 target[x] = floor if value < floor else value
 
 
-@_kernel
+@kernel
 def _multiply(tiles: Floats, count: int, filters: Floats, products: Floats) -> None:
     """The 36 matrix products. On AMD's CPUs torch's `bmm` runs them at under half this speed."""
     _, blocks, inputs, _ = filters.shape
-    outputs = blocks * _COLUMNS
+    outputs = blocks * COLUMNS
     for element in range(36):
         for block in range(blocks):
-            for row in range(0, count, _ROWS):
-                _multiply_block(  # type: ignore[call-arg]
+            for row in range(0, count, ROWS):
+                multiply_block(  # type: ignore[call-arg]
                     (tiles, (row * 36 + element) * inputs, 36 * inputs),
-                    (filters, (element * blocks + block) * inputs * _COLUMNS, _COLUMNS),
-                    (products, (row * 36 + element) * outputs + block * _COLUMNS, 36 * outputs),
+                    (filters, (element * blocks + block) * inputs * COLUMNS, COLUMNS),
+                    (products, (row * 36 + element) * outputs + block * COLUMNS, 36 * outputs),
                     inputs,
                 )
-
-
-@intrinsic
-def _multiply_block(typing_context: Any, left: Any, right: Any, out: Any, depth: Any) -> Any:
-    """out = left @ right for one block, summed in vector registers, which Numba's own loops never manage.
-
-    Each matrix is given as (array, index of its first float, floats from one row to the next).
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector, lane = ir.VectorType(ir.FloatType(), _COLUMNS), ir.IntType(32)
-        zeros = ir.Constant(vector, None)
-
-        def address(matrix: int, row: Any, column: Any) -> Any:
-            array, start, step = cgutils.unpack_tuple(builder, arguments[matrix])
-            data = context.make_array(signature.args[matrix][0])(context, builder, array).data
-            return builder.gep(data, [builder.add(builder.add(start, column), builder.mul(row, step))])
-
-        rows = [cgutils.intp_t(row) for row in range(_ROWS)]
-        sums = [cgutils.alloca_once_value(builder, zeros) for _ in rows]
-        with cgutils.for_range(builder, arguments[3]) as loop:
-            weights = builder.load(builder.bitcast(address(1, loop.index, rows[0]), vector.as_pointer()), align=4)
-            for row, total in zip(rows, sums, strict=True):
-                value = builder.insert_element(zeros, builder.load(address(0, row, loop.index)), lane(0))
-                repeated = builder.shuffle_vector(value, zeros, ir.Constant(ir.VectorType(lane, _COLUMNS), None))
-                product = builder.fmul(repeated, weights, flags=["contract"])
-                builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
-        for row, total in zip(rows, sums, strict=True):
-            builder.store(builder.load(total), builder.bitcast(address(2, row, rows[0]), vector.as_pointer()), align=4)
-
-    return types.void(left, right, out, depth), generate
