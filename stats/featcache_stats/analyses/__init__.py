@@ -1,0 +1,1 @@
+"""What reviewers ask beyond the verdict. Each module takes arrays or DataFrames, returns data, and draws nothing."""

@@ -1,0 +1,38 @@
+"""The smallest effect of a score that a cohort could have detected."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import ndtri
+
+from featcache_stats.analyses.effects import as_effect, score_step
+from featcache_stats.common.arrays import Floats
+from featcache_stats.models.added_value import Rule
+from featcache_stats.models.family import Family
+from featcache_stats.resampling import ALPHA, Interval
+
+POWER = 0.8
+
+
+@dataclass(frozen=True)
+class DetectableEffect:
+    """For a standard deviation of the score, beside the covariates. NaN where the score only repeats them."""
+
+    coefficient: float
+    effect: float  # a hazard ratio, an odds ratio or a slope
+    power: float
+
+
+def smallest_detectable(
+    family: Family, covariates: Floats, score: Floats, rule: Rule, *, power: float = POWER
+) -> DetectableEffect:
+    """The effect that the test of `rule` finds with this `power`, by the normal approximation.
+
+    It rests on the standard error of the score's coefficient, so on the events and on how much of the score the
+    covariates leave unexplained, and not on the effect that was observed.
+    """
+    error = family.fit(family.problem(covariates, score)).errors[-1]
+    critical = brentq(lambda z: rule.p_value(z) - ALPHA, 0, 10)
+    coefficient = float((critical + rule.widening * ndtri(power)) * error * score_step(score))
+    return DetectableEffect(coefficient, as_effect(family, Interval(coefficient, np.nan, np.nan)).value, power)
