@@ -66,7 +66,8 @@ def calibrate(
     spline = _spline(log_odds, 4 if smaller_class >= FEWEST_FOR_FOUR_KNOTS else 3)
     family = Logistic(happened.astype(np.int64))
     problem = family.problem(spline.columns(pd.Series(log_odds)))
-    grid = np.unique(np.linspace(*expit(np.quantile(log_odds, (0.01, 0.99))), CURVE_POINTS))
+    lowest, highest = expit(np.quantile(log_odds, (0.01, 0.99)))
+    grid = np.unique(np.linspace(lowest, highest, CURVE_POINTS))
     grid_design = family.design(spline.columns(pd.Series(logit(grid))), None) @ problem.to_original
 
     def statistics(counts: Floats) -> Floats:

@@ -104,7 +104,7 @@ def pooled_coefficients(
     errors = np.array([fit.errors for fit in fits])
     # As in R's mice, the events count in a model of hazards, and else the patients.
     informative = len(outcome) if outcome.follow_up is None else family.events
-    complete_df = max(1.0, informative - np.count_nonzero(fits[0].status != ALIASED))
+    complete_df = max(1.0, informative - int(np.count_nonzero(fits[0].status != ALIASED)))
     return [rubin(*column, complete_df=complete_df) for column in zip(estimates.T, errors.T, strict=True)]
 
 

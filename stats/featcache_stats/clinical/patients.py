@@ -13,7 +13,6 @@ import pandas as pd
 from featcache_stats.clinical import gdc
 from featcache_stats.clinical.cells import category_key, folded, is_missing, looks_numeric, name_key, pick, tcga_site
 from featcache_stats.clinical.columns import DOUBTFUL_SITE_NAME, SITE_NAMES
-from featcache_stats.clinical.columns import ID_NAMES as ID_NAMES
 from featcache_stats.clinical.rows import PatientRows, further_sheets
 from featcache_stats.clinical.rows import read_rows as read_rows
 from featcache_stats.clinical.rules import Rule, match_rows, parse_rule

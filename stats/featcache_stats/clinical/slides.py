@@ -99,13 +99,14 @@ def _listing(source: PatientRows, names: SlideNames, owners: Mapping[str, str]) 
     others = [header for header in unique if header != source.id_column and header not in source.slide_columns]
     for headers, usual in ((source.slide_columns, True), (others, False)):
         found = {}
+        blank = pd.Series(True, source.ids.index)  # a later column counts only where the earlier ones are blank
         for header in headers:
-            slides = _slides_in(source, header, names, usual=usual)
+            slides = _slides_in(source if blank.all() else source.rows(blank), header, names, usual=usual)
             if len(slides) and (usual or 2 * slides.nunique() > min(len(owners), len(source.ids))):
                 found[header] = slides
+                blank &= source.table.text(header) == ""
         if found:
-            slides = pd.concat(found.values())
-            return _Listing(source, list(found), slides[~slides.index.duplicated()])
+            return _Listing(source, list(found), pd.concat(found.values()))
     return None
 
 
@@ -118,7 +119,7 @@ def _slides_in(source: PatientRows, header: str, names: SlideNames, *, usual: bo
             return text.iloc[:0]
     slides = text.map({cell: names.find(cell) for cell in text.unique()}).dropna()
     shared = source.ids[slides.index].groupby(slides).nunique().max() > 1
-    counts = name_key(header) != "slideid" and shared and (not usual or slides.str.isdigit().all())
+    counts = name_key(header) != "slideid" and shared and (not usual or text[slides.index].str.isdigit().all())
     return text.iloc[:0] if counts else slides
 
 

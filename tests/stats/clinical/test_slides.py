@@ -81,3 +81,8 @@ def test_a_slide_is_not_mistaken_for_a_total(tmp_path):
     assert len(read_manifest(write(tmp_path, "path,surgery\na.svs,partial\ntotal.svs,total\n"))) == 2
     with pytest.raises(DataError, match="row 3: the path is blank"):
         read_manifest(write(tmp_path, "path,patient_id,surgery\na.svs,A,partial\n,B,total\n"))
+
+
+def test_a_path_names_the_slide_only_where_the_slide_id_is_blank():
+    table = pd.DataFrame({"patient": list("ABC"), "slide_id": ["x", "y", ""], "path": ["A/x.svs", "B/x.svs", "z.svs"]})
+    assert kept([table], dict.fromkeys("xz")) == {"x": "A", "z": "C"}
