@@ -56,7 +56,7 @@ class Run:
     def loaded_rate(self) -> float:
         """The rate without imports and the loading of the model: from the making of the set to its last slide."""
         (made,), written = (
-            [path.stat().st_mtime for path in self.cache.glob(each)] for each in ("*/zarr.json", "*/*/zarr.json")
+            [path.stat().st_mtime for path in self.cache.glob(pattern)] for pattern in ("*/zarr.json", "*/*/zarr.json")
         )
         return self.patches / (max(written) - made)
 

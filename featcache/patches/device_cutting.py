@@ -46,7 +46,8 @@ class DeviceCutter:
 
     def _crops(self, decoder: JpegDecoder, batch: TileBatch) -> Tensor:
         # Uploads come first, since each waits for all that the stream has been given.
-        tiles, numbers, offsets, inside = map(self._upload, (batch.decoded, batch.tiles, batch.offsets, batch.inside))
+        tiles = self._upload(batch.decoded)
+        numbers, offsets, inside = map(self._upload, (batch.tiles, batch.offsets, batch.inside))
         difference = torch.zeros(1, device=self._device)
         if batch.witness:
             number, pixels = batch.witness

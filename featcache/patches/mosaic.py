@@ -30,19 +30,23 @@ def choose_zoom(levels: Sequence[Level], downsample: float) -> Zoom:
     """Return the cheapest way to decode pixels that are fine enough for `downsample`."""
     index = coarsest_level(levels, downsample)
     level = levels[index]
-    fitting = (each for each in _SHRINKS if level.tile_width % each == level.tile_height % each == 0)
-    return Zoom(index, next((each for each in fitting if level.downsample * each <= downsample * TOLERANCE), 1))
+    fitting = (shrink for shrink in _SHRINKS if level.tile_width % shrink == level.tile_height % shrink == 0)
+    fine_enough = (shrink for shrink in fitting if level.downsample * shrink <= downsample * TOLERANCE)
+    return Zoom(index, next(fine_enough, 1))
 
 
 class Mosaic:
     """Boxes are in pixels of the zoom. Load them from the top down, since tiles above the last ones are dropped."""
 
     def __init__(self, reader: Reader, zoom: Zoom) -> None:
-        self._reader, self._zoom = reader, zoom
+        self._reader = reader
+        self._zoom = zoom
         level = reader.levels[zoom.level]
         self.downsample = level.downsample * zoom.shrink
-        self.width, self.height = level.width // zoom.shrink, level.height // zoom.shrink
-        self._tile_width, self._tile_height = level.tile_width // zoom.shrink, level.tile_height // zoom.shrink
+        self.width = level.width // zoom.shrink
+        self.height = level.height // zoom.shrink
+        self._tile_width = level.tile_width // zoom.shrink
+        self._tile_height = level.tile_height // zoom.shrink
         self._tiles: dict[Position, Pixels | None] = {}
         self._first_row = 0
 
@@ -52,7 +56,8 @@ class Mosaic:
         if first_row > self._first_row:
             self._tiles = {position: tile for position, tile in self._tiles.items() if position[0] >= first_row}
         self._first_row = first_row
-        if new := sorted({each for box in boxes for each in self._positions(box) if each not in self._tiles}):
+        needed = {position for box in boxes for position in self._positions(box)}
+        if new := sorted(position for position in needed if position not in self._tiles):
             self._tiles.update(zip(new, self._reader.read_tiles(self._zoom.level, new, self._zoom.shrink), strict=True))
 
     def read(self, box: Box) -> Pixels | None:
@@ -64,7 +69,8 @@ class Mosaic:
 
     def _positions(self, box: Box) -> list[Position]:
         left, top, right, bottom = box
-        right, bottom = min(right, self.width), min(bottom, self.height)
+        right = min(right, self.width)
+        bottom = min(bottom, self.height)
         if left >= right or top >= bottom:
             return []
         rows = range(top // self._tile_height, (bottom - 1) // self._tile_height + 1)
@@ -76,12 +82,16 @@ class Mosaic:
         left, top, right, bottom = box
         if right > self.width or bottom > self.height:
             pixels[:] = WHITE
-            right, bottom = min(right, self.width), min(bottom, self.height)
+            right = min(right, self.width)
+            bottom = min(bottom, self.height)
         for row, column in self._positions(box):
             if (tile := self._tiles[row, column]) is None:
                 return False
-            x, y = column * self._tile_width, row * self._tile_height
-            x0, x1 = max(left, x), min(right, x + self._tile_width)
-            y0, y1 = max(top, y), min(bottom, y + self._tile_height)
+            x = column * self._tile_width
+            y = row * self._tile_height
+            x0 = max(left, x)
+            x1 = min(right, x + self._tile_width)
+            y0 = max(top, y)
+            y1 = min(bottom, y + self._tile_height)
             pixels[y0 - top : y1 - top, x0 - left : x1 - left] = tile[y0 - y : y1 - y, x0 - x : x1 - x]
         return True

@@ -76,9 +76,11 @@ class OpenSlideReader(Reader):
             (stored,) = self._raw.stored(level, [position])
             if stored and not self._raw.tiff_levels[level].is_intact(stored):
                 return None
-        shape, downsample = self.levels[level], self._slide.level_downsamples[level]
+        shape = self.levels[level]
+        downsample = self._slide.level_downsamples[level]
         row, column = position
-        x, y = column * shape.tile_width, row * shape.tile_height
+        x = column * shape.tile_width
+        y = row * shape.tile_height
         corner = round(x * downsample), round(y * downsample)
         try:
             region = self._slide.read_region(corner, level, (shape.tile_width, shape.tile_height))

@@ -80,7 +80,8 @@ def shrunk(pixels: Pixels, shrink: int) -> Pixels:
     """Average blocks of `shrink` × `shrink` pixels, dropping a partial last row or column of them."""
     if shrink == 1:
         return pixels
-    height, width = pixels.shape[0] // shrink, pixels.shape[1] // shrink
+    height = pixels.shape[0] // shrink
+    width = pixels.shape[1] // shrink
     if not height or not width:
         return white(height, width)
     whole = pixels[: height * shrink, : width * shrink]
@@ -91,7 +92,8 @@ def on_white(pixels: Pixels) -> Pixels:
     """Flatten RGBA pixels onto white; RGB pixels stay as they are."""
     if pixels.shape[2] == 3:
         return pixels
-    colour, alpha = np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB), np.uint8), pixels[..., 3:]
+    colour = np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB), np.uint8)
+    alpha = pixels[..., 3:]
     if alpha.min() == WHITE:
         return colour
     return (WHITE - (WHITE - colour).astype(np.uint16) * alpha // WHITE).astype(np.uint8)

@@ -24,12 +24,15 @@ Copy = Callable[[Pixels], Any]  # takes pixels out of the shared memory, to an a
 
 class _End:
     def __init__(self, connection: socket.socket, shared: IO[bytes]) -> None:
-        self._socket, self._incoming, self.shared = connection, connection.makefile("rb"), shared
+        self._socket = connection
+        self._incoming = connection.makefile("rb")
+        self.shared = shared
         self._memory = np.empty(0, np.uint8)
 
     def room(self, shape: Sequence[int]) -> Pixels:
         """View the start of the shared memory, which grows as needed. Such a view is sent as its shape alone."""
-        size, descriptor = math.prod(shape), self.shared.fileno()
+        size = math.prod(shape)
+        descriptor = self.shared.fileno()
         if size > len(self._memory):
             if size > os.fstat(descriptor).st_size:
                 os.ftruncate(descriptor, size)
@@ -74,8 +77,8 @@ class DecoderEnd(_End):
 
     def answer(self, answers: Iterable[Any]) -> None:
         with self._socket.makefile("wb") as outgoing:
-            for each in answers:
-                _Pickler(outgoing, self._memory).dump(each)
+            for answer in answers:
+                _Pickler(outgoing, self._memory).dump(answer)
                 outgoing.flush()
                 self._incoming.read(1)
             pickle.dump(None, outgoing)
