@@ -18,7 +18,6 @@ from featcache.commands.fit_mil import fit_mil
 from featcache.mil.runs.folder import RunFolder
 from featcache.synthetic.slides import write_slide
 from featcache.synthetic.smears import draw_smear
-from featcache_stats.common.run_files import METRICS
 
 FOLDER = Path(__file__).parent / "data" / "chiu"
 MEASURES = ("UAR", "F1", "accuracy", "AUC")
@@ -70,7 +69,7 @@ class Study:
                 self.out / "cache", features=encoder, table=self.table, label=label, out=run.path, preset="chiu",
                 **self.settings | options,
             )  # fmt: skip
-        return {measure: 100 * run.read_json(METRICS)["pooled"][measure] for measure in MEASURES}
+        return {measure: 100 * run.metrics()["pooled"][measure] for measure in MEASURES}
 
 
 def reduced(out: Path) -> Study:

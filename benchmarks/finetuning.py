@@ -17,15 +17,13 @@ from torch import nn
 
 from benchmarks.parts import Row, run_parts
 from featcache.commands.extract import extract
-from featcache.commands.fit_mil import FitOptions, fit_mil
+from featcache.commands.fit_mil import FitOptions, fit_mil, plan_runs
 from featcache.encoders.devices import choose_devices
 from featcache.mil.finetune.bags import mixed_precision
 from featcache.mil.finetune.tuner import Tuner
 from featcache.mil.heads.registry import HEADS
-from featcache.mil.runs.plan import plan_fit
-from featcache.mil.training.cross_validation import Task
+from featcache.mil.training.cross_validation import TrainingTask
 from featcache.mil.training.loop import train
-from featcache.mil.training.objectives import Classes
 from featcache.synthetic.slides import write_slide
 from featcache.synthetic.tissue import draw_tissue
 from featcache_stats.common.options import parse
@@ -45,12 +43,14 @@ def cohort(scratch: Path) -> dict[str, Any]:
 
 def step(scratch: Path) -> Iterator[Row]:
     """Steps of the real loop, with decoding and augmentation, take turns with plain steps on a batch that is ready."""
-    plan = plan_fit(parse(FitOptions, cohort(scratch) | {"out": scratch / "run", "finetune": "end-to-end"}))
-    (fit,), device = plan.fits, choose_devices()[0]
+    (plan,) = plan_runs(parse(FitOptions, cohort(scratch) | {"out": scratch / "run", "finetune": "end-to-end"}))
+    settings = plan.manifest.settings
+    device = choose_devices()[0]
     steps = 4 if device.type == "cpu" else 100
-    schedule = replace(plan.schedules[0], epochs=1, epoch_steps=steps, standardise=False)
-    task, split = Task(HEADS["mean"], Classes(fit.outcome), [schedule], 0), fit.splits[0]
-    bags = Tuner(plan.options, plan.feature_set, fit.patients, device).bags(task, 1, split)
+    config = replace(settings.configs[0], epochs=1, epoch_steps=steps, standardise=False)
+    task = TrainingTask.of(HEADS["mean"], plan.outcome, [config], 0)
+    split = plan.splits[0]
+    bags = Tuner(settings.finetuning, plan.feature_set, plan.patients, device).bags(task, 1, split)
     plain, ends = ready_step(device), []
 
     def mark() -> None:
@@ -60,7 +60,7 @@ def step(scratch: Path) -> Iterator[Row]:
 
     for _ in range(ROUNDS):
         train(
-            task.head, bags, task.objective, schedule,
+            task.head, bags, task.objective, config,
             patients=split.train[None], validation=split.validation[None, :1], seeds=[0], on_step=mark,
         )  # fmt: skip
         for _ in range(steps):

@@ -20,8 +20,7 @@ from benchmarks.one_bag_a_step import EPOCHS, train_split
 from benchmarks.parts import Row, run_parts
 from benchmarks.planted import planted_cache
 from featcache.cache.store import Cache
-from featcache.commands.fit_mil import FitOptions
-from featcache.mil.runs.plan import plan_fit
+from featcache.commands.fit_mil import FitOptions, plan_runs
 from featcache_stats.common.errors import counted
 
 PATIENTS, SPLITS, BASELINE_SPLITS = 296, 32, 2
@@ -59,7 +58,7 @@ def abmil(scratch: Path) -> Iterator[Row]:
     """The run's own test scores are compared with the baseline's on the same splits, and then the run is applied."""
     run, (cache, table) = scratch / "run", planted_cache(PATIENTS)
     seconds, peak, metrics = fit(run, "abmil")
-    (same,) = plan_fit(FitOptions(cache, table=[table], label=["label"], out=run)).fits
+    (same,) = plan_runs(FitOptions(cache, table=[table], label=["label"], head="abmil", out=run))
     feature_set, outcome, splits = Cache(cache).open_set(), same.outcome, same.splits[:BASELINE_SPLITS]
     bags = [torch.from_numpy(feature_set.features(each)).float() for each in outcome.patients]
     start = time.perf_counter()

@@ -1,28 +1,59 @@
 """The fit-mil command."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from featcache.cache.options import CacheOptions
-from featcache.commands.mil_options import MachineOptions, ScheduleOptions, SelectionOptions, SlideOptions, SplitOptions
-from featcache.mil.finetune.api import FinetuneOptions
-from featcache.mil.training.presets import schedules_of
-from featcache_stats.api import OutcomeOptions, TableOptions
-from featcache_stats.common.errors import UsageError
+from featcache.cache.store import Cache
+from featcache.commands.mil_options import FinetuneOptions, MachineOptions, SelectionOptions, SlideOptions, SplitOptions
+from featcache.commands.mil_results import CohortResult
+from featcache.commands.options import CacheOptions
+from featcache.mil.heads.registry import HEADS
+from featcache.mil.runs.settings import RunSettings
+from featcache.mil.training.parameters import TrainingValues, checked_grid
+from featcache.mil.training.presets import DEFAULT_OPTIONS, PRESETS, preset_configs
+from featcache_stats.common.deferred import deferred
+from featcache_stats.common.errors import UsageError, counted
 from featcache_stats.common.options import Location, Options, command, option, read_share
-from featcache_stats.common.run_files import PREDICTIONS
+from featcache_stats.common.results import Result
+from featcache_stats.common.run_files import CURVES, PREDICTIONS, SETTINGS
+from featcache_stats.common.spelling import spelled
+from featcache_stats.options import OutcomeOptions, TableOptions
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from featcache.mil import sources
+    from featcache.mil.explain import drawing
+    from featcache.mil.runs import fit, plan, tables
+    from featcache_stats import outcomes
+    from featcache_stats.clinical import patients
+else:
+    pd = deferred("pandas")
+    sources = deferred("featcache.mil.sources")
+    drawing = deferred("featcache.mil.explain.drawing")
+    fit = deferred("featcache.mil.runs.fit")
+    plan = deferred("featcache.mil.runs.plan")
+    tables = deferred("featcache.mil.runs.tables")
+    outcomes = deferred("featcache_stats.outcomes")
+    patients = deferred("featcache_stats.clinical.patients")
+
+log = logging.getLogger(__name__)
+
+# Where and how a run was computed does not change it. Nor is any path recorded, which can name a patient.
+_UNRECORDED = {"split", "overwrite", "device", "memory", "leave_out", "allow_twins"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class _FitBasics(Options):
     out: Location = option("The run's folder.", metavar="RUN", path=True)
-    head: Literal["mean", "max", "abmil", "transmil", "linear"] | None = option(
-        "How a bag's patches are pooled.  [default: mean]", None
+    head: str | None = option(
+        f"How a bag's patches are pooled: {', '.join(HEADS)}.  [default: {DEFAULT_OPTIONS['head']}]",
+        None,
+        metavar="NAME",
     )
     preset: Literal["jiang", "chiu"] | None = option("A paper's recipe; other options override it.", None)
     search: Sequence[str] = option(
@@ -32,11 +63,12 @@ class _FitBasics(Options):
     )
     split: str | None = option("Train only the Ith of N shares of the splits, as one of N jobs.", None, metavar="I/N")
     overwrite: bool = option("Replace the folder's run, unless it is this one and unfinished.", False)
+    allow_twins: bool = option("Train although slides of different patients have the features of one scan.", False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class FitOptions(
-    MachineOptions, FinetuneOptions, ScheduleOptions, SelectionOptions, SlideOptions, SplitOptions, _FitBasics,
+    MachineOptions, FinetuneOptions, TrainingValues, SelectionOptions, SlideOptions, SplitOptions, _FitBasics,
     OutcomeOptions, TableOptions, CacheOptions,
 ):  # fmt: skip
     def __post_init__(self) -> None:
@@ -49,11 +81,41 @@ class FitOptions(
             raise UsageError("--split-file decides the splits, so leave out --repeats, --folds and the site options")
         self.check_finetuning(has_label=bool(self.label))
         read_share("split", self.split)
-        schedules_of(self)
+        self.settings()
+
+    def settings(self) -> RunSettings:
+        """Fill in what was left to the preset or to the defaults, and note what was not."""
+        recorded = [field for field in fields(self) if field.name not in _UNRECORDED and not field.metadata["path"]]
+        values = {field.name: getattr(self, field.name) for field in recorded}
+        stated = {field.name for field in recorded if values[field.name] != field.default}
+        defaults = DEFAULT_OPTIONS | dict(PRESETS[self.preset].options)
+        values["split_file"] = self.split_file is not None
+        if values["split_file"]:
+            stated.add("split_file")
+            del defaults["folds"], defaults["repeats"]
+        values |= {name: value for name, value in defaults.items() if values[name] is None}
+        values["with_pixels"] |= self.finetune is not None
+
+        untrained = RunSettings.from_values(values, stated, ())
+        grid = checked_grid(self._searched(), self.stated_values())
+        preset = untrained.finetuning.adapt(PRESETS[self.preset])
+        return RunSettings.from_values(
+            values, stated, preset_configs(untrained.head, preset, self.stated_values(), grid)
+        )
+
+    def _searched(self) -> dict[str, list[str]]:
+        searched = {}
+        for text in self.search:
+            typed, _, values = text.partition("=")
+            name = typed.strip().strip("-").replace("-", "_")
+            if not values or name in searched:
+                raise UsageError(f'--search "{text}": write NAME=A,B, once for each name')
+            searched[name] = [value.strip() for value in values.split(",")]
+        return searched
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSummary:
+class RunSummary(CohortResult):
     """One outcome's run. `metrics` is empty while other jobs have yet to finish their splits."""
 
     folder: Path
@@ -65,18 +127,44 @@ class RunSummary:
     splits: int
     finished_splits: int
     metrics: dict[str, float | None]  # of the pooled out-of-sample scores; the outcome's own metric is the first
-    excluded_patients: dict[str, list[str]]  # by the reason
-    excluded_slides: dict[str, list[str]]
-    removed_patches: dict[str, int]  # by the rule
+    within_splits: bool  # the metrics compare only patients who were tested together, since sites were kept whole
+    warnings: list[str]
 
     @property
-    def predictions(self) -> "DataFrame":
+    def predictions(self) -> "pd.DataFrame":
         """The pooled out-of-sample scores, indexed by patient."""
-        return _scores(self.folder / PREDICTIONS)
+        return tables.read_predictions(self.folder / PREDICTIONS)
+
+    @property
+    def curves(self) -> "pd.DataFrame":
+        """Each split's `train_loss` and `validation_loss` after each `epoch`, and whether that one was `chosen`."""
+        return pd.read_csv(self.folder / CURVES)
+
+    def plot(self) -> "Figure":
+        """Return a matplotlib figure of the learning curves."""
+        return drawing.draw_curves(f"{self.predicts}, by {self.head}", self.curves)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return the `predictions`, or an empty table while there are none."""
+        return self.predictions if self.metrics else pd.DataFrame()
+
+    def __str__(self) -> str:
+        sizes = [counted(self.patients, "patient"), counted(self.slides, "slide"), counted(self.patches, "patch")]
+        lines = [f"{self.predicts}, by {self.head}: {', '.join(sizes)}", *self._exclusion_lines()]
+        if not self.metrics:
+            lines.append(
+                f"  {self.finished_splits} of {self.splits} splits are in {self.folder}; the last job pools them"
+            )
+            return "\n".join(lines)
+        metrics = (f"{name} {'undefined' if value is None else f'{value:.3f}'}" for name, value in self.metrics.items())
+        pooling = "within splits, pooled" if self.within_splits else "pooled"
+        lines.append(f"  Out of sample, {pooling} over {counted(self.splits, 'split')}: {', '.join(metrics)}")
+        lines += [f"  Warning: {warning}" for warning in self.warnings]
+        return spelled("\n".join([*lines, f"  Run: {self.folder}"]))
 
 
 @dataclass(frozen=True)
-class FitResult:
+class FitResult(Result):
     """One run, or one for each label. The properties are those of the only run."""
 
     runs: tuple[RunSummary, ...]
@@ -96,34 +184,106 @@ class FitResult:
         return self._only.metrics
 
     @property
-    def predictions(self) -> "DataFrame":
+    def predictions(self) -> "pd.DataFrame":
         return self._only.predictions
 
+    @property
+    def curves(self) -> "pd.DataFrame":
+        return self._only.curves
 
-def _scores(path: Path) -> "DataFrame":
-    from featcache.mil.runs.scores import read_predictions
+    def plot(self) -> "Figure":
+        """Return a matplotlib figure of the learning curves."""
+        return self._only.plot()
 
-    return read_predictions(path)
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a row for each run, with its metrics."""
+        return pd.DataFrame(
+            {"predicts": run.predicts, "head": run.head, "patients": run.patients, **run.metrics} for run in self.runs
+        )
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.runs))
 
 
 @command(FitOptions)
 def fit_mil(options: FitOptions) -> FitResult:
     """Train and cross-validate a model on cached features.
 
-    Every patient's score comes from models that never saw them. An interrupted run resumes when the same command is
-    given again. With several labels, each gets a run of its own in a folder under RUN.
-    """
-    from featcache.mil.runs.fit import fit
+    Every patient's score comes from models that never saw them. Given again, the same command resumes an interrupted
+    run and reports a finished one. With several labels, each gets a run of its own in a folder under RUN.
 
-    return fit(options)
+    Returns
+    -------
+    FitResult
+        Its `runs`, one for each label, have the `folder`, the `metrics`, the out-of-sample `predictions` and a
+        `plot()` of the learning curves.
+
+    Examples
+    --------
+    >>> import featcache, h5py, numpy as np, pandas as pd
+    >>> from pathlib import Path
+    >>> rng = np.random.default_rng(0)
+    >>> table = pd.DataFrame({"patient_id": [f"p{number}" for number in range(16)], "idh": [0, 1] * 8})
+    >>> Path("h5").mkdir()
+    >>> for patient, idh in table.to_numpy():
+    ...     with h5py.File(f"h5/{patient}.h5", "w") as file:
+    ...         file["features"] = rng.normal(idh, size=(30, 4))
+    ...         file["coords"] = 224 * np.argwhere(np.ones((6, 5)))
+    >>> _ = featcache.import_features("h5", cache="cache", name="uni")
+    >>> run = featcache.fit_mil("cache", table=table, label="idh", repeats=1, out="run")
+    >>> run.metrics["AUC"], run.predictions.shape
+    (1.0, (16, 1))
+    """
+    plans = plan_runs(options, afresh=options.overwrite)
+    for planned in plans:
+        planned.folder.check(planned.manifest, planned.changes, overwrite=options.overwrite)
+    due = [planned for planned in plans if options.overwrite or not planned.done]
+    for planned in plans:
+        if planned not in due:
+            log.info("%s already holds this run; %s", planned.folder.path, spelled("--overwrite trains it again"))
+    if due:
+        resources = sources.Resources(
+            device=options.device, memory=options.memory, scratch=Path(options.out), encoder=options.encoder
+        )
+        share = read_share("split", options.split)
+        fit.train_runs(due, resources, share=share, overwrite=options.overwrite, allow_twins=options.allow_twins)
+    return FitResult(tuple(map(_summary, plans)))
+
+
+def plan_runs(options: FitOptions, *, afresh: bool = False) -> "list[plan.RunPlan]":
+    """Read the tables, match them to the cache, select the patches and draw the splits."""
+    feature_set = Cache(options.cache).open_set(options.features)
+    table = patients.read_patients(options)
+    read = outcomes.read_outcomes(table, options)
+    planner = plan.RunPlanner(
+        feature_set, table, split_file=options.split_file, id_names=options.id, leave_out=options.leave_out
+    )
+    return planner.plan(read, options.settings(), Path(options.out), afresh=afresh)
 
 
 def why_out_of_date(options: FitOptions) -> list[str]:
-    """Say why this call would train anything; nothing if its run is finished and current. Nothing is written."""
-    from featcache.mil.runs.folder import RunFolder
-    from featcache.mil.runs.plan import plan_fit
-
-    if not RunFolder(Path(options.out)).started:
+    """Say why the run of one outcome would be trained; nothing if it is finished and current. Nothing is written."""
+    if not (Path(options.out) / SETTINGS).is_file():
         return ["it has not been made"]
-    (fit,) = plan_fit(options).fits
-    return fit.folder.changes(fit.settings) or ([] if fit.folder.whole else ["it is unfinished"])
+    (planned,) = plan_runs(options)
+    return planned.changes or ([] if planned.done else ["it is unfinished"])
+
+
+def _summary(planned: "plan.RunPlan") -> RunSummary:
+    metrics = planned.folder.metrics() if planned.folder.finished else {}
+    return RunSummary(
+        folder=planned.folder.path,
+        predicts=planned.manifest.predicts,
+        head=planned.manifest.settings.head.name,
+        patients=len(planned.patients),
+        slides=sum(len(patient.slides) for patient in planned.patients),
+        patches=sum(patient.patches for patient in planned.patients),
+        splits=planned.manifest.splits,
+        finished_splits=len(planned.splits) - len(planned.missing_splits()),
+        metrics=metrics.get("pooled", {}),
+        within_splits=metrics.get("within_splits", False),
+        warnings=metrics.get("warnings", []),
+        excluded_patients=planned.outcome.excluded,
+        excluded_slides=planned.cohort.excluded_slides,
+        removed_patches=planned.removed_patches,
+    )

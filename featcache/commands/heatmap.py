@@ -1,38 +1,98 @@
 """The heatmap command."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, InitVar, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from featcache.commands.mil_options import (
-    ApplyOptions,
-)
+from featcache.cache.store import Cache
+from featcache.commands.mil_options import ApplyOptions
+from featcache_stats.common.deferred import deferred
+from featcache_stats.common.errors import UsageError
 from featcache_stats.common.options import Location, argument, command, option
+from featcache_stats.common.results import Result, frame_of
+from featcache_stats.common.spelling import spelled
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from featcache.mil import sources
+    from featcache.mil.explain import files
+    from featcache.mil.explain.heatmap import PatchHeatmap
+    from featcache.mil.runs import heatmaps
+    from featcache.mil.runs import run as runs
+    from featcache_stats.clinical import patients
+else:
+    sources = deferred("featcache.mil.sources")
+    files = deferred("featcache.mil.explain.files")
+    heatmaps = deferred("featcache.mil.runs.heatmaps")
+    runs = deferred("featcache.mil.runs.run")
+    patients = deferred("featcache_stats.clinical.patients")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class HeatmapOptions(ApplyOptions):
     slide_ids: Sequence[str] = argument(
-        "The slides to draw; a patient's id stands for all of theirs.", metavar="SLIDE_ID..."
+        "The slides to draw; a patient's id stands for those of theirs that the run takes.", metavar="SLIDE_ID..."
     )
     _: KW_ONLY
     out: Location = option("The folder to write.", metavar="DIR", path=True)
     gallery: int = option("Patches at each end of the gallery, where pixels are cached.", 8, metavar="N", ge=0, le=64)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.slide_ids:
+            raise UsageError("name at least one slide; featcache info CACHE --slides lists them")
+
 
 @dataclass(frozen=True, kw_only=True)
-class SlideHeatmap:
+class SlideHeatmap(Result):
+    """One slide's files, and the values that they show."""
+
     slide_id: str
-    origin: str  # "external" or "cross-validated"
+    origin: str  # "external", "cross-validated" or "unknown"
     image: Path
     table: Path
     geojson: Path | None  # None if the patches' positions are not in pixels
     gallery: Path | None
+    values: InitVar["PatchHeatmap"]  # no field, since --json prints those
+
+    def __post_init__(self, values: "PatchHeatmap") -> None:
+        vars(self)["_data"] = values
+
+    @property
+    def data(self) -> "PatchHeatmap":
+        return vars(self)["_data"]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a row for each patch: `x`, `y`, `score` and `attention`."""
+        return self.data.to_frame()
+
+    def plot(self) -> "Figure":
+        """Return the `image` as a matplotlib figure."""
+        return self.data.plot()
+
+    def __str__(self) -> str:
+        paths = [str(path) for path in (self.image, self.gallery, self.geojson, self.table) if path]
+        return "\n  ".join([f"{self.slide_id} ({self.origin})", *paths])
 
 
 @dataclass(frozen=True)
-class Heatmaps:
+class Heatmaps(Result):
+    """The heatmap of each slide that was asked for."""
+
     slides: tuple[SlideHeatmap, ...]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a row for each slide, with its files."""
+        return frame_of(SlideHeatmap, self.slides)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.slides))
 
 
 @command(HeatmapOptions)
@@ -41,7 +101,54 @@ def heatmap(options: HeatmapOptions) -> Heatmaps:
 
     Also writes them as a table and as GeoJSON for QuPath, and where pixels are cached a gallery of the highest and
     lowest patches. No slide is opened.
-    """
-    from featcache.mil.explain.heatmap import draw_heatmaps
 
-    return draw_heatmaps(options)
+    Returns
+    -------
+    Heatmaps
+        Each of its `slides` has the paths of its files, its patches' values from `to_frame()`, and a matplotlib
+        figure from `plot()`.
+
+    Examples
+    --------
+    >>> import featcache, h5py, numpy as np, pandas as pd
+    >>> from pathlib import Path
+    >>> rng = np.random.default_rng(0)
+    >>> table = pd.DataFrame({"patient_id": [f"p{number}" for number in range(16)], "idh": [0, 1] * 8})
+    >>> Path("h5").mkdir()
+    >>> for patient, idh in table.to_numpy():
+    ...     with h5py.File(f"h5/{patient}.h5", "w") as file:
+    ...         file["features"] = rng.normal(idh, size=(30, 4))
+    ...         file["coords"] = 224 * np.argwhere(np.ones((6, 5)))
+    >>> _ = featcache.import_features("h5", cache="cache", name="uni")
+    >>> run = featcache.fit_mil("cache", table=table, label="idh", repeats=1, out="run")
+    >>> (slide,) = featcache.heatmap("run", "cache", "p3", out="heatmaps").slides
+    >>> list(slide.to_frame().columns)
+    ['x', 'y', 'score', 'attention']
+    """
+    out = Path(options.out)
+    run = runs.load_model(options.run)
+    feature_set = run.matching_set(Cache(options.cache), options.features)
+    subjects = heatmaps.slides_to_map(
+        run,
+        feature_set,
+        options.slide_ids,
+        patients.read_patients(options) if options.table else None,
+        slide_rules=options.slide_rules,
+        leave_out=options.leave_out,
+        shared_ids=options.shared_ids,
+    )
+    planned = [
+        files.HeatmapFiles.planned(out, subject.slide.record, gallery=options.gallery > 0) for subject in subjects
+    ]
+    resources = sources.Resources(device=options.device, memory=options.memory, scratch=out, encoder=options.encoder)
+    drawn = []
+    for subject, paths in zip(subjects, planned, strict=True):
+        values = heatmaps.map_slide(run, feature_set, subject, resources)
+        written = paths.write(values, options.gallery)
+        if written.geojson is None:
+            advice = spelled("import it with --slide-mpp")
+            log.warning('No GeoJSON for "%s": its positions are microns; %s', subject.slide.id, advice)
+        drawn.append(
+            SlideHeatmap(slide_id=subject.slide.id, origin=subject.standing.origin, values=values, **vars(written))
+        )
+    return Heatmaps(tuple(drawn))

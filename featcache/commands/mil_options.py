@@ -4,14 +4,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from featcache.cache.options import CacheOptions
-from featcache.mil.training.config import TrainingConfig
-from featcache_stats.api import TableOptions
-from featcache_stats.common.options import Location, Options, argument, option
+from featcache.commands.options import CacheOptions
+from featcache.mil.data.rules import SlideRules
+from featcache.mil.finetune.config import Augment, FinetuneConfig, FinetuneMethod
+from featcache.mil.training.parameters import SplitCounts
+from featcache_stats.common.errors import UsageError
+from featcache_stats.common.options import Location, Options, argument, flag_name, option
+from featcache_stats.options import TableOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class SlideOptions(TableOptions):
+class LeaveOutOptions(Options):
+    leave_out: Sequence[str] = option(
+        "A slide to treat as absent from the cache, in this call alone.",
+        (),
+        metavar="SLIDE_ID",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlideOptions(LeaveOutOptions, TableOptions):
     include_slides: Sequence[str] = option(
         "Add TCGA's frozen or normal slides, or all; or take only the slides whose ids match a pattern such as '*-HE'.",
         (),
@@ -57,45 +69,65 @@ class SelectionOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScheduleOptions(Options):
-    """Each is None where the preset or the head is to decide."""
-
-    epochs: int | None = option(
-        f"The most epochs of a split; usually {TrainingConfig.epochs}.", None, metavar="N", ge=1
-    )
-    patience: int | None = option(
-        f"Stop after this many epochs without a better validation; usually {TrainingConfig.patience}.",
-        None,
-        metavar="N",
-        ge=1,
-    )
-    batch_size: int | None = option(
-        f"Patients in a step; usually {TrainingConfig.batch_size}.", None, metavar="N", ge=1
-    )
-    patches: int | None = option(
-        f"Patches of each patient in a step; usually {TrainingConfig.patches}, and 0 is all.", None, metavar="N", ge=0
-    )
-    hidden: int | None = option("Hidden units; a multiple of 4.", None, metavar="N", ge=4, le=4096, multiple_of=4)
-    learning_rate: float | None = option(
-        f"The head's learning rate; usually {TrainingConfig.learning_rate}.", None, metavar="RATE", gt=0
-    )
-    l1: float | None = option("An L1 penalty on the head's weights.", None, metavar="X", ge=0)
-    l2: float | None = option("An L2 penalty on the head's weights.", None, metavar="X", ge=0)
-    dropout: float | None = option("Dropout before the head's last layer.", None, metavar="P", ge=0, lt=1)
-
-
-@dataclass(frozen=True, kw_only=True)
-class SplitOptions(Options):
-    repeats: int | None = option("Times that each patient is tested.  [default: 8]", None, metavar="N", ge=1, le=1000)
-    folds: int | None = option(
-        "Folds in a repeat: one tests, one validates, the rest train.  [default: 4]", None, metavar="N", ge=3, le=100
-    )
+class SplitOptions(SplitCounts):
     split_by_site: bool = option("Keep each site's patients on one side of every split.", False)
     site: str | None = option("The column of sites, if not TCGA's; implies --split-by-site.", None, metavar="COL")
     split_file: Any = option(
-        "Your own splits: a table of patients with a fold, or with a role and a split.", None, metavar="FILE", path=True
+        "Your own splits: a table of patients with a fold, or with a role and a split; or the split file or folder of "
+        "CLAM, SurvPath or Patho-Bench.",
+        None,
+        metavar="FILE",
+        path=True,
     )
-    seed: int = option("Decides the splits and the training.", 0, ge=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinetuneOptions(Options):
+    finetune: FinetuneMethod | None = option(
+        "Also train the encoder, on cached pixels: together with the head (Jiang), on single patches (Chiu), or on "
+        "single patches and again on those it gets right (Chiu's GDMIL).",
+        None,
+    )
+    freeze: bool = option("With --finetune, train only the encoder's last stages, which is much faster.", False)
+    tuned_stages: int = option(
+        "How many of the last stages --freeze trains.", FinetuneConfig.tuned_stages, metavar="N", ge=1
+    )
+    encoder_rate: float | None = option(
+        "The encoder's learning rate.  [default: 3e-7 end to end, otherwise 1e-3]", None, metavar="RATE", gt=0
+    )
+    patch_epochs: int = option(
+        "The most passes over the patches in each round of --finetune patch or gdmil.",
+        FinetuneConfig.patch_epochs,
+        metavar="N",
+        ge=1,
+    )
+    score_threshold: float = option(
+        "gdmil retrains on the training patches that give their own label more than this probability.",
+        FinetuneConfig.score_threshold,
+        metavar="P",
+        gt=0,
+        lt=1,
+    )
+    augment: Augment = option(
+        "Train on augmented patches: cached views, or with --finetune flips and colour jitter. auto is on for --preset "
+        "jiang, and for end-to-end without --freeze.",
+        FinetuneConfig.augment,
+    )
+    encoder: Any = option(
+        "The folder (or, from Python, the module) of the encoder to tune, if the features came from one.",
+        None,
+        metavar="FOLDER",
+        path=True,
+    )
+
+    def check_finetuning(self, *, has_label: bool) -> None:
+        if self.finetune in ("patch", "gdmil") and not has_label:
+            raise UsageError(f"--finetune {self.finetune} needs a --label; for this outcome use --finetune end-to-end")
+        for name in ("freeze", "encoder_rate", "encoder"):
+            if getattr(self, name) not in (None, False) and not self.finetune:
+                raise UsageError(f"{flag_name(name)} needs --finetune")
+        if self.tuned_stages != FinetuneConfig.tuned_stages and not self.freeze:
+            raise UsageError("--tuned-stages needs --freeze")
 
 
 @dataclass(frozen=True)
@@ -104,7 +136,7 @@ class _RunArgument(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ApplyOptions(MachineOptions, CacheOptions, _RunArgument):
+class ApplyOptions(SlideOptions, MachineOptions, CacheOptions, _RunArgument):
     shared_ids: Literal["auto", "same", "different"] = option(
         "Whether a patient with new slides but a training patient's id is that patient. auto says same, unless the "
         "id is a bare number and the cache has none of the training slides.",
@@ -116,3 +148,11 @@ class ApplyOptions(MachineOptions, CacheOptions, _RunArgument):
         metavar="FOLDER",
         path=True,
     )
+
+    def __post_init__(self) -> None:
+        if not self.table and (self.where or self.id):
+            raise UsageError("--where and --id need a --table")
+
+    @property
+    def slide_rules(self) -> SlideRules:
+        return SlideRules(include_slides=self.include_slides, exclude_slides=self.exclude_slides)

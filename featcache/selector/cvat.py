@@ -47,9 +47,10 @@ def _parse(path: Path) -> ElementTree.Element:
 
 
 def _image(image: ElementTree.Element) -> MarkedImage:
-    name, size = image.attrib["name"], (int(image.attrib["width"]), int(image.attrib["height"]))
+    name = image.attrib["name"]
+    size = (int(image.attrib["width"]), int(image.attrib["height"]))
     regions = [Region(shape.attrib["label"], rings) for shape in image for rings in _polygons(shape)]
-    if min(size) < 1 or not all((np.abs(ring) <= 4 * max(size)).all() for each in regions for ring in each.rings):
+    if min(size) < 1 or not all((np.abs(ring) <= 4 * max(size)).all() for region in regions for ring in region.rings):
         raise ValueError(f'a region of "{name}" lies far outside its image')
     return MarkedImage(name, regions, size)
 
@@ -64,11 +65,14 @@ def _polygons(shape: ElementTree.Element) -> list[list[Ring]]:
     if shape.tag == "mask":
         return _outlines(shape)
     if shape.tag == "box":
-        first, last = numbers("xtl", "ytl"), numbers("xbr", "ybr")
-        centre, offsets = (first + last) / 2, (last - first) / 2 * [(-1, -1), (1, -1), (1, 1), (-1, 1)]
+        first = numbers("xtl", "ytl")
+        last = numbers("xbr", "ybr")
+        centre = (first + last) / 2
+        offsets = (last - first) / 2 * [(-1, -1), (1, -1), (1, 1), (-1, 1)]
     elif shape.tag == "ellipse":
         angles = np.linspace(0, 2 * np.pi, 90, endpoint=False)
-        centre, offsets = numbers("cx", "cy"), numbers("rx", "ry") * np.column_stack([np.cos(angles), np.sin(angles)])
+        centre = numbers("cx", "cy")
+        offsets = numbers("rx", "ry") * np.column_stack([np.cos(angles), np.sin(angles)])
     else:
         return []
     turn = math.radians(float(shape.get("rotation", 0)))  # clockwise on the screen, about the centre

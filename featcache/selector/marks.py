@@ -14,9 +14,13 @@ from featcache.patches.regions import Region, rasterise, read_geojson
 from featcache.selector.cvat import MarkedImage, read_cvat
 from featcache_stats.common.errors import DataError, UsageError, examples, suggestion
 from featcache_stats.common.options import Location
+from featcache_stats.common.spelling import spelled
 
-INCLUDED, EXCLUDED, UNMARKED = 1, 0, -1
-_CVAT, _GEOJSON = (".xml", ".zip"), (".geojson", ".json")
+INCLUDED = 1
+EXCLUDED = 0
+UNMARKED = -1
+_CVAT = (".xml", ".zip")
+_GEOJSON = (".geojson", ".json")
 _SAMPLES = 8  # points along a patch's side at which its regions are looked up
 
 log = logging.getLogger(__name__)
@@ -47,12 +51,12 @@ def meanings(images: Iterable[MarkedImage], include: Sequence[str], exclude: Seq
     plain = {label: label.strip().lower() for label in labels}
     found: dict[str, int] = {}
     sides = [(INCLUDED, "--include", include, ("include",)), (EXCLUDED, "--exclude", exclude, ("exclude", "ignore"))]
-    named = {each.strip().lower() for each in (*include, *exclude)}
+    named = {name.strip().lower() for name in (*include, *exclude)}
     for meaning, flag, given, usual in sides:
-        wanted = {each.strip().lower() for each in given}
-        for each in wanted - set(plain.values()):
-            raise DataError(f'{flag}: no region is labelled "{each}", only {present}{suggestion(each, labels)}')
-        by_default = {each for each in plain.values() if each.startswith(usual)} - named
+        wanted = {name.strip().lower() for name in given}
+        for name in wanted - set(plain.values()):
+            raise DataError(f'{flag}: no region is labelled "{name}", only {present}{suggestion(name, labels)}')
+        by_default = {name for name in plain.values() if name.startswith(usual)} - named
         chosen = [label for label in labels if plain[label] in (wanted or by_default)]
         if not chosen:
             raise DataError(f"say with {flag} which label marks the {flag[2:]}d regions; the labels are {present}")
@@ -60,7 +64,7 @@ def meanings(images: Iterable[MarkedImage], include: Sequence[str], exclude: Seq
             raise UsageError("--include and --exclude name the same label")
         found |= dict.fromkeys(chosen, meaning)
     if others := [f'"{label}"' for label in labels if label not in found]:
-        log.warning("Regions labelled %s are not used; --include or --exclude adds them", examples(others))
+        log.warning(spelled("Regions labelled %s are not used; --include or --exclude adds them"), examples(others))
     return found
 
 
@@ -69,13 +73,13 @@ def label_patches(
 ) -> NDArray[np.int8]:
     """Label each patch by what covers more than half of it. Where regions overlap, the smaller one decides."""
     assert record.width and record.height and record.footprint  # noqa: PT018 (extracted slides have them)
-    regions = [each for image in images for each in _at_level_0(image, record) if each.label in meaning]
-    regions.sort(key=lambda each: (-max(map(_area, each.rings)), -meaning[each.label]))
+    regions = [region for image in images for region in _at_level_0(image, record) if region.label in meaning]
+    regions.sort(key=lambda region: (-max(map(_area, region.rings)), -meaning[region.label]))
     scale = record.footprint / _SAMPLES
     corners = np.round(coords / scale).astype(np.intp)
     columns, rows = corners.max(0) + _SAMPLES
     canvas = np.full((rows, columns), UNMARKED, np.int8)
-    for value, alike in groupby(regions, key=lambda each: meaning[each.label]):
+    for value, alike in groupby(regions, key=lambda region: meaning[region.label]):
         canvas[rasterise(alike, (rows, columns), scale, (0, 0))] = value
     under = np.lib.stride_tricks.sliding_window_view(canvas, (_SAMPLES, _SAMPLES))[corners[:, 1], corners[:, 0]]
     labels = np.full(len(coords), UNMARKED, np.int8)
@@ -92,4 +96,4 @@ def _at_level_0(image: MarkedImage, record: SlideRecord) -> list[Region]:
     """An overview spans the whole slide, even if stretched to a square. QuPath counts from the slide's bounds."""
     scale = 1 if image.size is None else np.array([record.width, record.height]) / image.size
     origin = (record.bounds_x, record.bounds_y) if image.size is None else (0, 0)
-    return [Region(each.label, [ring * scale + origin for ring in each.rings]) for each in image.regions]
+    return [Region(region.label, [ring * scale + origin for ring in region.rings]) for region in image.regions]

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
 from featcache_stats.common.errors import DataError
-from featcache_stats.common.files import replacing
 from featcache_stats.common.options import Location
+from featcache_stats.common.outputs import OutputKind, head_matches
 
 FILE = "selector.json"
+SELECTOR = OutputKind("a selector", recognise=head_matches(r'\{"bias": [-+.\de]+, "embedding": \{.*\}, "weights": \['))
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Selector:
             raise DataError(f"{location}: no selector here; give the folder that `fit-selector` wrote") from None
 
     def save(self, folder: Path) -> None:
-        with replacing(folder / FILE) as partial:
+        with SELECTOR.writing(folder / FILE) as partial:
             partial.write_bytes(self._text())
 
     @property

@@ -6,9 +6,9 @@ import pandas as pd
 from featcache.cache.recipe import Recipe, digest
 from featcache.cache.slide import SlideData, SlideRecord
 from featcache.cache.store import Cache
-from featcache_stats.api import OutcomeOptions, TableOptions
 from featcache_stats.clinical.patients import read_patients
-from featcache_stats.coding import read_outcomes
+from featcache_stats.options import OutcomeOptions, TableOptions
+from featcache_stats.outcomes import read_outcomes
 
 RECIPE = Recipe({"encoder": "planted", "mpp": 1.0, "patch_size": 32}, {})
 OUTCOMES = {

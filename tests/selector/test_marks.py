@@ -46,7 +46,7 @@ def test_labels_are_read_in_any_case_and_others_are_reported(caplog):
 @pytest.mark.parametrize(
     ("include", "exclude", "error", "message"),
     [
-        ((), (), DataError, 'say with --include.*"bad", "good"'),
+        ((), (), DataError, 'say with `include`.*"bad", "good"'),
         (["good"], ["bda"], DataError, 'no region is labelled "bda"'),
         (["good"], ["Good"], UsageError, "the same label"),
     ],

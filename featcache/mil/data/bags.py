@@ -29,6 +29,7 @@ class Bags(ABC):
     """The patches of a cohort, a bag for each patient."""
 
     encoder: nn.Module | None = None  # what makes the features, if it is to be trained along with the head
+    coords: NDArray[np.float32] | None = None  # (patches, 2) through all the bags in turn, if the head needs them
 
     def __init__(self, sizes: Sequence[int], width: int, device: torch.device) -> None:
         self.sizes: Indices = np.asarray(sizes, dtype=np.intp)
@@ -38,6 +39,11 @@ class Bags(ABC):
     @abstractmethod
     def features(self, picks: Iterable[Pick]) -> Iterator[Tensor]:
         """Yield (patches, width) float32 on the device for each pick. Later picks may be fetched ahead."""
+
+    def coords_of(self, pick: Pick) -> NDArray[np.float32] | None:
+        if self.coords is None:
+            return None
+        return self.coords[(np.cumsum(self.sizes) - self.sizes)[pick.bags] + pick.rows]
 
     def weights(self) -> dict[str, Tensor]:
         """Return what the run must keep to make these features again."""
@@ -73,7 +79,7 @@ class MemoryBags(StoredBags):
     @classmethod
     def of(cls, arrays: Sequence[NDArray[Any]], device: torch.device = CPU) -> Self:
         """Hold a list of (patches, width) arrays."""
-        return cls(torch.from_numpy(np.concatenate(arrays)), [len(each) for each in arrays], device)
+        return cls(torch.from_numpy(np.concatenate(arrays)), [len(array) for array in arrays], device)
 
     def features(self, picks: Iterable[Pick]) -> Iterator[Tensor]:
         for pick in picks:
@@ -109,11 +115,15 @@ class BagSubset(Bags):
     """Those of a larger cohort's bags that are at `places`."""
 
     def __init__(self, bags: Bags, places: Sequence[int]) -> None:
-        self._bags, self._places = bags, np.asarray(places)
+        self._bags = bags
+        self._places = np.asarray(places)
         super().__init__(bags.sizes[self._places].tolist(), bags.width, bags.device)
 
     def features(self, picks: Iterable[Pick]) -> Iterator[Tensor]:
         return self._bags.features(replace(pick, bags=self._places[pick.bags]) for pick in picks)
+
+    def coords_of(self, pick: Pick) -> NDArray[np.float32] | None:
+        return self._bags.coords_of(replace(pick, bags=self._places[pick.bags]))
 
 
 def averaged(bags: Bags) -> Bags:

@@ -18,12 +18,22 @@ GPU_BATCH_VALUES = 2**27
 
 
 @dataclass(frozen=True)
-class Batch:
+class BatchPlan:
     """For each of a group's `g` models, `b` bags of up to `k` patches."""
 
     patients: Indices  # (g, b)
     mask: NDArray[np.bool_]  # (g, b, k)
     pick: Pick
+
+
+@dataclass(frozen=True)
+class BagBatch:
+    """A planned batch on the device, padded with zeros."""
+
+    patients: Tensor  # (g, b)
+    features: Tensor  # (g, b, k, d)
+    mask: Tensor  # (g, b, k)
+    coords: Tensor | None  # (g, b, k, 2)
 
 
 def batch_patches(bags: Bags) -> int:
@@ -37,7 +47,7 @@ def _uniform(rngs: Sequence[Generator], wanted: NDArray[np.bool_]) -> NDArray[np
 
 def sample(
     bags: Bags, patients: Indices, limit: int | None, rngs: Sequence[Generator] = (), *, augment: bool = False
-) -> Batch:
+) -> BatchPlan:
     """Take up to `limit` patches of each bag, one from each of that many equal stretches of it.
 
     With a generator for each model the patch is a random one of its stretch, and without it is the first.
@@ -52,35 +62,46 @@ def sample(
         offsets[thinned] = _uniform(rngs, thinned)
     rows = np.minimum((places + offsets) * np.maximum(sizes / count, 1), sizes - 1).astype(np.intp)
     owners = np.broadcast_to(patients[..., None], mask.shape)
-    return Batch(patients, mask, Pick(owners[mask], rows[mask], _uniform(rngs, mask) if augment else None))
+    return BatchPlan(patients, mask, Pick(owners[mask], rows[mask], _uniform(rngs, mask) if augment else None))
 
 
 def shuffled(patients: Indices, size: int, rngs: Sequence[Generator]) -> Iterator[Indices]:
     """Go through each model's (g, n) patients for ever, in a new order each time, at most `size` at a step."""
     while True:
-        order = np.stack([rng.permutation(each) for rng, each in zip(rngs, patients, strict=True)])
+        order = np.stack([rng.permutation(row) for rng, row in zip(rngs, patients, strict=True)])
         yield from np.array_split(order, -(-order.shape[1] // size), axis=1)
 
 
-def in_turn(bags: Bags, patients: Indices, limit: int | None) -> Iterator[Batch]:
+def in_turn(bags: Bags, patients: Indices, limit: int | None) -> Iterator[BatchPlan]:
     """Go through each model's (g, n) patients once, with the same patches every time, in batches of a bounded size."""
     longest = np.minimum(bags.sizes[patients].max(0), limit or bags.sizes.max()).tolist()
     room = batch_patches(bags) // len(patients)
-    first, widest = 0, 0
+    first = 0
+    widest = 0
     for column, length in enumerate(longest):
         widest = max(widest, length)
         if column > first and widest * (column + 1 - first) > room:
             yield sample(bags, patients[:, first:column], limit)
-            first, widest = column, length
+            first = column
+            widest = length
     yield sample(bags, patients[:, first:], limit)
 
 
-def fetch(bags: Bags, batches: Iterable[Batch]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Yield each batch's (g, b) patients, (g, b, k, d) features and (g, b, k) mask, on the device."""
-    ours, theirs = tee(batches)
-    for batch, patches in zip(ours, bags.features(each.pick for each in theirs), strict=True):
-        mask = torch.from_numpy(batch.mask).to(bags.device)
-        if len(patches) < batch.mask.size:
-            places = torch.from_numpy(np.flatnonzero(batch.mask)).to(bags.device)
-            patches = patches.new_zeros(batch.mask.size, bags.width).index_copy_(0, places, patches)
-        yield torch.tensor(batch.patients, device=bags.device), patches.view(*mask.shape, -1), mask
+def _padded(values: Tensor, mask: NDArray[np.bool_]) -> Tensor:
+    if len(values) < mask.size:
+        places = torch.from_numpy(np.flatnonzero(mask)).to(values.device)
+        values = values.new_zeros(mask.size, values.shape[1]).index_copy_(0, places, values)
+    return values.view(*mask.shape, -1)
+
+
+def fetch(bags: Bags, plans: Iterable[BatchPlan]) -> Iterator[BagBatch]:
+    """Yield the batch of each plan."""
+    plans, ahead = tee(plans)
+    for plan, features in zip(plans, bags.features(plan.pick for plan in ahead), strict=True):
+        coords = bags.coords_of(plan.pick)
+        yield BagBatch(
+            patients=torch.tensor(plan.patients, device=bags.device),
+            features=_padded(features, plan.mask),
+            mask=torch.from_numpy(plan.mask).to(bags.device),
+            coords=None if coords is None else _padded(torch.from_numpy(coords).to(bags.device), plan.mask),
+        )

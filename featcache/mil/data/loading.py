@@ -2,9 +2,10 @@
 
 import logging
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,75 +16,90 @@ from numpy.typing import NDArray
 
 from featcache.cache.store import FeatureSet
 from featcache.mil.data.bags import Bags, FileBags, MemoryBags
-from featcache.mil.data.cohort import Patient
-from featcache.mil.data.selection import Slide
+from featcache.mil.data.cohort import Patient, slides_of
+from featcache.mil.data.positions import grid_step, side_by_side_coords
+from featcache.mil.data.selection import BagSlide
 from featcache.progress import progress_bar
+from featcache_stats.common.files import naming
+from featcache_stats.common.spelling import spelled
 
 log = logging.getLogger(__name__)
 
 READERS = 4  # slides that are read, and held, at a time
 
 
-def _vectors(feature_set: FeatureSet, slides: Sequence[Slide], views: int) -> Iterator[NDArray[Any]]:
-    """Yield each slide's selected vectors, with a patch's views after its plain one."""
+@dataclass(frozen=True)
+class BagReader:
+    """Reads the bags of these patients. `on_read` is shown each slide's id and all of its features."""
 
-    def read(slide: Slide) -> NDArray[Any]:
-        plain = feature_set.features(slide.id)[slide.rows]
-        if views == 1:
-            return plain
-        augmented = feature_set.views(slide.id)[slide.rows, : views - 1]
-        return np.concatenate([plain[:, None], augmented], axis=1).reshape(-1, plain.shape[1])
+    feature_set: FeatureSet
+    patients: Sequence[Patient]
+    device: torch.device
+    on_read: Callable[[str, NDArray[Any]], None] = lambda slide_id, features: None
 
-    with ThreadPoolExecutor(READERS) as pool, progress_bar("Reading", total=len(slides), unit="slide") as bar:
-        for first in range(0, len(slides), READERS):
-            for vectors in pool.map(read, slides[first : first + READERS]):
-                yield vectors
-                bar.update()
+    @property
+    def _width(self) -> int:
+        return self.patients[0].slides[0].record.dimension
 
+    def _vectors(self, views: int) -> Iterator[NDArray[Any]]:
+        """Yield each slide's selected vectors, with that many augmented views after each patch's plain one."""
 
-def _width(feature_set: FeatureSet, patients: Sequence[Patient]) -> int:
-    return feature_set.record(patients[0].slides[0].id).dimension
+        def read(slide: BagSlide) -> NDArray[Any]:
+            features = self.feature_set.features(slide.id)
+            self.on_read(slide.id, features)
+            if not views:
+                return features[slide.rows]
+            augmented = self.feature_set.views(slide.id)[slide.rows, :views]
+            return np.concatenate([features[slide.rows, None], augmented], axis=1).reshape(-1, features.shape[1])
 
+        slides = slides_of(self.patients)
+        with ThreadPoolExecutor(READERS) as pool, progress_bar("Reading", total=len(slides), unit="slide") as bar:
+            for first in range(0, len(slides), READERS):
+                for vectors in pool.map(read, slides[first : first + READERS]):
+                    yield vectors
+                    bar.update()
 
-def _means(feature_set: FeatureSet, patients: Sequence[Patient], device: torch.device) -> Bags:
-    slides = _vectors(feature_set, [slide for patient in patients for slide in patient.slides], 1)
-    means = torch.zeros(len(patients), _width(feature_set, patients))
-    for mean, patient in zip(means, patients, strict=True):
-        for vectors in islice(slides, len(patient.slides)):
-            mean += torch.from_numpy(vectors).sum(0, dtype=torch.float32) / patient.patches
-    return MemoryBags(means, [1] * len(patients), device)
+    def means(self) -> Bags:
+        """Read each bag as one patch, its mean."""
+        slides = self._vectors(0)
+        means = torch.zeros(len(self.patients), self._width)
+        for mean, patient in zip(means, self.patients, strict=True):
+            for vectors in islice(slides, len(patient.slides)):
+                mean += torch.from_numpy(vectors).sum(0, dtype=torch.float32) / patient.patches
+        return MemoryBags(means, [1] * len(self.patients), self.device)
 
+    @contextmanager
+    def patches(self, *, views: int, memory: float, scratch: Path) -> Iterator[Bags]:
+        """Read the bags, with that many augmented `views`. Past `memory` GB they go to a nameless file in `scratch`."""
+        sizes = [patient.patches for patient in self.patients]
+        shape = (sum(sizes) * (views + 1), self._width)
+        gigabytes = 2 * shape[0] * shape[1] / 1e9
+        if gigabytes <= memory:
+            values = np.empty(shape, np.float16)
+            filled = 0
+            for vectors in self._vectors(views):
+                values[filled : filled + len(vectors)] = vectors
+                filled += len(vectors)
+            yield MemoryBags(torch.from_numpy(values), sizes, self.device, views + 1)
+            return
+        log.info(
+            spelled("The features take %.3g GB, more than --memory %g, so they are streamed from disk"),
+            gigabytes,
+            memory,
+        )
+        scratch.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=scratch) as file:
+            with naming(scratch):
+                for vectors in self._vectors(views):
+                    file.write(vectors.data)
+                file.flush()
+            yield FileBags(file, sizes, shape[1], self.device, views + 1)
 
-@contextmanager
-def cached_bags(
-    feature_set: FeatureSet,
-    patients: Sequence[Patient],
-    device: torch.device,
-    *,
-    memory: float,
-    scratch: Path,
-    only_means: bool = False,
-    views: int = 0,
-) -> Iterator[Bags]:
-    """Read the bags, with that many augmented `views`. Past `memory` GB they go to a nameless file in `scratch`."""
-    if only_means:
-        yield _means(feature_set, patients, device)
-        return
-    sizes, slides = [patient.patches for patient in patients], [slide for each in patients for slide in each.slides]
-    views += 1
-    shape = (sum(sizes) * views, _width(feature_set, patients))
-    gigabytes = 2 * shape[0] * shape[1] / 1e9
-    if gigabytes <= memory:
-        values, filled = np.empty(shape, np.float16), 0
-        for vectors in _vectors(feature_set, slides, views):
-            values[filled : filled + len(vectors)] = vectors
-            filled += len(vectors)
-        yield MemoryBags(torch.from_numpy(values), sizes, device, views)
-        return
-    log.info("The features take %.3g GB, more than --memory %g, so they are streamed from disk", gigabytes, memory)
-    scratch.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=scratch) as file:
-        for vectors in _vectors(feature_set, slides, views):
-            file.write(vectors.data)
-        file.flush()
-        yield FileBags(file, sizes, shape[1], device, views)
+    def coords(self) -> NDArray[np.float32]:
+        """Read the position of every patch of the bags in turn, in patch sides."""
+
+        def read(slide: BagSlide) -> NDArray[Any]:
+            coords = self.feature_set.coords(slide.id)
+            return coords[slide.rows] / (slide.record.footprint or grid_step(coords))
+
+        return np.concatenate([side_by_side_coords(map(read, patient.slides)) for patient in self.patients])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from featcache.cache.slide import SlideRecord
 from featcache.cache.store import FeatureSet
-from featcache.commands.mil_options import SelectionOptions
+from featcache.mil.data.rules import PatchRules
 from featcache_stats.common.arrays import Ints
 from featcache_stats.common.errors import DataError
 from featcache_stats.common.options import flag_name
@@ -19,16 +19,23 @@ MINIMA = {"min_focus": "focus", "min_coverage": "coverage", "min_tissue": "tissu
 
 
 @dataclass(frozen=True, eq=False)
-class Slide:
+class BagSlide:
     """A slide's part in a bag: the rows of its features that were selected, in the bag's order."""
 
-    id: str
-    fingerprint: str  # of the slide's file
-    source: str  # of all that its features were made from
+    record: SlideRecord
     rows: Ints
 
+    @property
+    def id(self) -> str:
+        return self.record.slide_id
 
-def select(feature_set: FeatureSet, record: SlideRecord, rules: SelectionOptions, removed: Counter[str]) -> Slide:
+
+def fixed_shuffle(patches: int) -> Ints:
+    """Return the order of a slide's patches in its bag, unless that is spatial."""
+    return default_rng(0).permutation(patches)
+
+
+def select(feature_set: FeatureSet, record: SlideRecord, rules: PatchRules, removed: Counter[str]) -> BagSlide:
     """Select a slide's patches, adding to `removed` those that each rule takes of what the earlier ones left."""
     rows = np.arange(record.patches)
     quality: dict[str, NDArray[Any]] = {}
@@ -58,8 +65,8 @@ def select(feature_set: FeatureSet, record: SlideRecord, rules: SelectionOptions
     if rules.drop_edge:
         rank = measure("edge", "drop_edge").argsort(kind="stable").argsort()
         keep(f"the {100 * rules.drop_edge:g}% nearest the edge", rank >= int(round(rules.drop_edge * len(rows), 6)))
-    ordered = _row_by_row(feature_set, record, rows) if rules.spatial_order else default_rng(0).permutation(rows)
-    return Slide(record.slide_id, record.fingerprint, record.source, ordered)
+    ordered = _row_by_row(feature_set, record, rows) if rules.spatial_order else rows[fixed_shuffle(len(rows))]
+    return BagSlide(record, ordered)
 
 
 def _row_by_row(feature_set: FeatureSet, record: SlideRecord, rows: Ints) -> Ints:

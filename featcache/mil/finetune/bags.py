@@ -42,7 +42,8 @@ class PixelBags(Bags):
     def __init__(self, feed: Feed, tuned: TunedPart, sizes: Sequence[int]) -> None:
         super().__init__(sizes, feed.width, feed.device)
         self.encoder = tuned if any(weight.requires_grad for weight in tuned.parameters()) else None
-        self._feed, self._tuned = feed, tuned
+        self._feed = feed
+        self._tuned = tuned
         self._starts = np.cumsum(self.sizes) - self.sizes
 
     def weights(self) -> dict[str, Tensor]:
@@ -53,9 +54,10 @@ class PixelBags(Bags):
         wanted = (self._starts[pick.bags[piece]] + pick.rows[piece] for pick in ahead for piece in self._pieces(pick))
         inputs = read_ahead(self._feed.inputs, wanted, self.device)
         for pick in picks:
-            pieces, draws = self._pieces(pick), self._draws(pick)
+            pieces = self._pieces(pick)
+            draws = self._draws(pick)
             yield torch.cat(
-                [self._embed(next(inputs), None if draws is None else draws[each], len(pieces)) for each in pieces]
+                [self._embed(next(inputs), None if draws is None else draws[piece], len(pieces)) for piece in pieces]
             )
 
     def _pieces(self, pick: Pick) -> list[Indices]:
@@ -84,6 +86,7 @@ class EmbeddedBags(MemoryBags):
     def __init__(self, pixels: PixelBags) -> None:
         with torch.no_grad():
             super().__init__(spooled(pixels.whole()), pixels.sizes.tolist(), pixels.device)
+        self.coords = pixels.coords
         self._weights = pixels.weights()
 
     def weights(self) -> dict[str, Tensor]:

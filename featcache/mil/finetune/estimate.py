@@ -24,19 +24,20 @@ def seconds_a_pass(bags: Bags) -> float:
     return (ends[1] - ends[0]) / BATCH_SIZE
 
 
-def end_to_end(sizes: Indices, split: Split, schedules: Sequence[TrainingConfig]) -> float:
+def end_to_end(sizes: Indices, split: Split, configs: Sequence[TrainingConfig]) -> float:
     passes = 0.0
-    for each in schedules:
-        once = _sampled(sizes[split.train], each.patches)
-        epoch = once * (each.epoch_steps * min(1, each.batch_size / len(split.train)) if each.epoch_steps else 1)
-        passes += each.epochs * (epoch + _FORWARD * _sampled(sizes[split.validation], each.validation_patches))
+    for config in configs:
+        once = _sampled(sizes[split.train], config.patches)
+        epoch = once * (config.epoch_steps * min(1, config.batch_size / len(split.train)) if config.epoch_steps else 1)
+        passes += config.epochs * (epoch + _FORWARD * _sampled(sizes[split.validation], config.validation_patches))
         passes += _FORWARD * (once + sizes[split.validation].sum() + sizes[split.test].sum())
     return passes
 
 
 def on_patches(sizes: Indices, labels: Indices, split: Split, epochs: int, rounds: int) -> float:
     by_class = np.bincount(labels[split.train], sizes[split.train])
-    first, second = by_class[by_class > 0].min() * np.count_nonzero(by_class), by_class.sum()
+    first = by_class[by_class > 0].min() * np.count_nonzero(by_class)
+    second = by_class.sum()
     checking = _FORWARD * _sampled(sizes[split.validation], VALIDATION_PATCHES)
     retraining = _FORWARD * second + epochs * (second + checking)
     return epochs * (first + checking) + (rounds - 1) * retraining + _FORWARD * sizes.sum()

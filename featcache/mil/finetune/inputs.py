@@ -4,7 +4,7 @@ import tempfile
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import torch
@@ -17,6 +17,13 @@ from featcache.mil.data.bags import Indices
 from featcache.mil.data.cohort import Patient
 from featcache.progress import progress_bar
 from featcache_stats.common.cpus import usable_cpus
+from featcache_stats.common.deferred import deferred
+from featcache_stats.common.files import naming
+
+if TYPE_CHECKING:
+    from featcache.encoders import stain as staining
+else:
+    staining = deferred("featcache.encoders.stain")
 
 _MOST_READERS = 8
 
@@ -35,7 +42,8 @@ class CachedPixels:
     """
 
     def __init__(self, feature_set: FeatureSet, patients: Sequence[Patient], stain: Stain) -> None:
-        slides, lengths = [slide for patient in patients for slide in patient.slides], [0]
+        slides = [slide for patient in patients for slide in patient.slides]
+        lengths = [0]
 
         def files() -> Iterator[Tensor]:
             with progress_bar("Reading", total=len(slides), unit="slide") as bar:
@@ -47,20 +55,20 @@ class CachedPixels:
                     bar.update()
 
         self._bytes = spooled(files()).numpy()
-        self._starts, self._stain = np.cumsum(lengths), stain
+        self._starts = np.cumsum(lengths)
+        self._stain = stain
 
     def __getitem__(self, patches: Indices) -> Tensor:
-        pixels = np.stack([decode_image(self._bytes[self._starts[each] : self._starts[each + 1]]) for each in patches])
+        files = (self._bytes[self._starts[patch] : self._starts[patch + 1]] for patch in patches)
+        pixels = np.stack([decode_image(file) for file in files])
         if self._stain != "none":
-            from featcache.encoders.stain import normalize_stain
-
-            pixels = normalize_stain(pixels, self._stain)
+            pixels = staining.normalize_stain(pixels, self._stain)
         return torch.from_numpy(pixels)
 
 
 def spooled(parts: Iterable[Tensor]) -> Tensor:
     """Join tensors in a nameless temporary file and map it, so that memory need not hold them."""
-    with tempfile.TemporaryFile() as file:
+    with naming(tempfile.gettempdir()), tempfile.TemporaryFile() as file:
         for part in parts:
             file.write(part.cpu().contiguous().view(torch.uint8).numpy().data)
         file.flush()

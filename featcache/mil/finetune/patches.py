@@ -15,11 +15,11 @@ from featcache.mil.data.bags import Indices
 from featcache.mil.data.batches import in_turn
 from featcache.mil.finetune.bags import Feed, PixelBags
 from featcache.mil.finetune.stages import TunedPart
-from featcache.mil.heads.base import Head
-from featcache.mil.heads.pooling import LinearHead
+from featcache.mil.heads.registry import HEADS
+from featcache.mil.heads.scaled import ScaledHead
 from featcache.mil.training.config import TrainingConfig
 from featcache.mil.training.loop import outputs_for, train
-from featcache.mil.training.objectives import Classes, Loss
+from featcache.mil.training.objectives import CrossEntropyObjective, Loss
 from featcache_stats.common.errors import counted
 from featcache_stats.splits import Split
 
@@ -31,7 +31,7 @@ VALIDATION_PATCHES = 16  # of each patient, evenly spaced
 log = logging.getLogger(__name__)
 
 
-def patch_schedule(epochs: int, rate: float | None) -> TrainingConfig:
+def patch_config(epochs: int, rate: float | None) -> TrainingConfig:
     return TrainingConfig(
         epochs=epochs,
         patience=PATIENCE,
@@ -47,24 +47,27 @@ def patch_schedule(epochs: int, rate: float | None) -> TrainingConfig:
 def balanced(labels: Indices, rng: np.random.Generator) -> Indices:
     """Draw the positions of as many of each class as the rarest has."""
     classes, counts = np.unique(labels, return_counts=True)
-    drawn = [rng.choice(np.flatnonzero(labels == each), counts.min(), replace=False) for each in classes]
+    drawn = [rng.choice(np.flatnonzero(labels == label), counts.min(), replace=False) for label in classes]
     return np.sort(np.concatenate(drawn))
 
 
-class _PatchClasses(Classes):
+class _PatchClasses(CrossEntropyObjective):
     """Cross-entropy with the classes weighted equally in training, and again among the `validation` patches.
 
     Without the latter, an epoch that leans to the commoner class would look the best.
     """
 
     def __init__(self, labels: Tensor, outputs: int, validation: Indices) -> None:
-        self.labels, self.outputs, self._validation = labels, outputs, torch.from_numpy(validation)
+        self.labels = labels
+        self.outputs = outputs
+        self._validation = torch.from_numpy(validation)
 
     def loss(self, train: Tensor, *, balanced: bool) -> Loss:
         weights = torch.zeros(len(self.labels))
         for part in (train[0].cpu(), self._validation):
             weights[part] = self._weights(part[None], balanced)[0, self.labels[part]]
-        labels, weights = self.labels.to(train.device), weights.to(train.device)
+        labels = self.labels.to(train.device)
+        weights = weights.to(train.device)
         return lambda outputs, patches: (
             functional.cross_entropy(outputs.mT, labels[patches], reduction="none") * weights[patches]
         ).mean(1)
@@ -76,8 +79,8 @@ class PatchTraining:
 
     feed: Feed
     sizes: Indices  # of the patients' bags
-    objective: Classes
-    schedule: TrainingConfig
+    objective: CrossEntropyObjective
+    config: TrainingConfig
     split: Split
     seed: int
     on_step: Callable[[], None]
@@ -85,13 +88,14 @@ class PatchTraining:
     def tune(self, tuned: TunedPart, threshold: float | None, name: str) -> None:
         """Train `tuned`, and with a `threshold` train it again on the patches that score above that."""
         owners = np.repeat(np.arange(len(self.sizes)), self.sizes)
-        labels, bags = self.objective.labels.numpy()[owners], PixelBags(self.feed, tuned, [1] * len(owners))
+        labels = self.objective.labels.numpy()[owners]
+        bags = PixelBags(self.feed, tuned, [1] * len(owners))
         patches = np.flatnonzero(np.isin(owners, self.split.train))
         tuned.adapts = True
         head = self._round(bags, labels, patches[balanced(labels[patches], np.random.default_rng(self.seed))])
         if threshold is None:
             return
-        head.sharpness.fill_(1)  # the threshold is on the network's own scores, uncalibrated by validation patients
+        head.inverse_temperature.fill_(1)  # the threshold is on the network's own scores, uncalibrated
         scores = outputs_for(head, bags, in_turn(bags, patches[None], None))[0].softmax(-1).cpu()
         kept = patches[discriminative(scores, torch.from_numpy(labels[patches]), threshold).numpy()]
         if set(labels[kept]) != set(labels[patches]):
@@ -103,14 +107,14 @@ class PatchTraining:
         log.info("%s: retraining on %d of %d training patches, none from %s", name, len(kept), len(patches), left_out)
         self._round(bags, labels, kept)
 
-    def _round(self, bags: PixelBags, labels: Indices, patches: Indices) -> Head:
+    def _round(self, bags: PixelBags, labels: Indices, patches: Indices) -> ScaledHead:
         starts = np.cumsum(self.sizes) - self.sizes
         validation = np.concatenate(
-            [starts[each] + _evenly(self.sizes[each], VALIDATION_PATCHES) for each in self.split.validation]
+            [starts[bag] + _evenly(self.sizes[bag], VALIDATION_PATCHES) for bag in self.split.validation]
         )
         objective = _PatchClasses(torch.from_numpy(labels), self.objective.outputs, validation)
         head, _ = train(
-            LinearHead, bags, objective, self.schedule,
+            HEADS["linear"], bags, objective, self.config,
             patients=patches[None], validation=validation[None], seeds=[self.seed], on_step=self.on_step,
         )  # fmt: skip
         return head

@@ -24,7 +24,8 @@ class TunedPart(nn.Module):
 
     def __init__(self, layers: nn.Module, trained: Mapping[str, nn.Module]) -> None:
         super().__init__()
-        self.layers, self.trained = layers, dict(trained)
+        self.layers = layers
+        self.trained = dict(trained)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.layers(inputs)
@@ -57,7 +58,9 @@ def divide(network: Network, stages: int | None, sample: Tensor) -> tuple[nn.Mod
     """
     parts = _parts(network)
     # A stage is a part with a convolution or a linear layer, and the normalisations that follow it.
-    starts = [index for index, part in enumerate(parts.values()) if any(each.ndim > 1 for each in part.parameters())]
+    starts = [
+        index for index, part in enumerate(parts.values()) if any(weight.ndim > 1 for weight in part.parameters())
+    ]
     if stages is None or stages >= len(starts):
         return None, TunedPart(network.requires_grad_(), {"backbone": network.backbone})
     trained = {name: part.requires_grad_() for name, part in list(parts.items())[starts[-stages] :]}
@@ -78,7 +81,7 @@ def _parts(network: Network) -> dict[str, nn.Module]:
         children = {f"{name}.{key}": child for key, child in part.named_children() if size(child)}
         if not children or size(part) <= _CONTAINER_SHARE * size(network):
             return {name: part}
-        return {key: each for pair in children.items() for key, each in opened(*pair).items()}
+        return {key: layer for pair in children.items() for key, layer in opened(*pair).items()}
 
     return opened("backbone", network.backbone)
 
@@ -97,7 +100,8 @@ def _cut(
     crossing = list({source for node in after for source in node.all_input_nodes} - after)
     if len(crossing) != 1 or crossing[0].op == "placeholder":
         return None
-    frozen, tuned = fx.Graph(), fx.Graph()
+    frozen = fx.Graph()
+    tuned = fx.Graph()
     early: dict[fx.Node, fx.Node] = {}
     late = {crossing[0]: tuned.placeholder("inputs")}
     for node in graph.graph.nodes:

@@ -4,10 +4,11 @@ import copy
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from featcache.cache.store import FeatureSet
@@ -17,13 +18,13 @@ from featcache.encoders.runtime import scaled_batch
 from featcache.mil.data.bags import Bags
 from featcache.mil.data.cohort import Patient
 from featcache.mil.finetune import estimate
-from featcache.mil.finetune.api import FinetuneOptions
 from featcache.mil.finetune.bags import EmbeddedBags, Feed, PixelBags
+from featcache.mil.finetune.config import FinetuneConfig
 from featcache.mil.finetune.inputs import CachedPixels, read_ahead, spooled
-from featcache.mil.finetune.patches import BATCH_SIZE, PatchTraining, patch_schedule
-from featcache.mil.finetune.stages import divide
-from featcache.mil.training.cross_validation import Task
-from featcache.mil.training.objectives import Classes
+from featcache.mil.finetune.patches import BATCH_SIZE, PatchTraining, patch_config
+from featcache.mil.finetune.stages import TunedPart, divide
+from featcache.mil.training.cross_validation import TrainingTask
+from featcache.mil.training.objectives import CrossEntropyObjective
 from featcache.progress import duration, progress_bar
 from featcache_stats.common.errors import UsageError, counted
 from featcache_stats.splits import Split
@@ -37,75 +38,88 @@ class Tuner:
     """An encoder and a cohort's cached pixels. What it computes for all splits has seen no outcome."""
 
     def __init__(
-        self, options: FinetuneOptions, feature_set: FeatureSet, patients: Sequence[Patient], device: torch.device
+        self,
+        config: FinetuneConfig,
+        feature_set: FeatureSet,
+        patients: Sequence[Patient],
+        device: torch.device,
+        encoder: Any = None,
+        coords: NDArray[np.float32] | None = None,
     ) -> None:
         embedding = feature_set.recipe.embedding
-        spec = from_embedding(embedding, options.encoder)
+        spec = from_embedding(embedding, encoder)
         if spec.library == "built-in":
             raise UsageError(f'set "{feature_set.name}" was made by colors, which has no weights to fine-tune')
         network, width = build_network(spec, embedding["patch_size"])
         if not any(True for _ in network.parameters()):
             raise UsageError(f'encoder "{spec.name}" has no weights to fine-tune')
         pixels = CachedPixels(feature_set, patients, spec.stain)
-        stages = options.tuned_stages if options.freeze else None
+        stages = config.tuned_stages if config.freeze else None
         frozen, self._untuned = divide(network, stages, pixels[np.arange(1)])
         self._untuned.to(device)
         if frozen is not None:
             frozen.to(device)
-        self._options = options
+        self._config = config
+        self._coords = coords
         self._sizes = [patient.patches for patient in patients]
         piece = max(BATCH_SIZE, scaled_batch(PIECE, embedding["patch_size"]))
         self._feed = Feed(
-            inputs=pixels, frozen=frozen, augments=options.augments, width=width, piece=piece, device=device
+            inputs=pixels, frozen=frozen, augments=config.augments_pixels, width=width, piece=piece, device=device
         )
-        if frozen is not None and not options.augments:
+        if frozen is not None and not config.augments_pixels:
             self._feed = replace(self._feed, inputs=spooled(self._frozen_outputs(frozen)), frozen=None)
 
     def _frozen_outputs(self, frozen: nn.Module) -> Iterator[Tensor]:
         """They are kept in bfloat16, which halves the file and, unlike float16, holds any activation."""
-        feed, total = self._feed, sum(self._sizes)
+        feed = self._feed
+        total = sum(self._sizes)
         pieces = np.array_split(np.arange(total), -(-total // (feed.piece // 4)))
         with progress_bar("Frozen stages", total=total, unit="patch") as bar:
             for pixels in read_ahead(feed.inputs, pieces, feed.device):
                 yield frozen(pixels).bfloat16()
                 bar.update(len(pixels))
 
-    def announce(self, task: Task, splits: Mapping[int, Split]) -> None:
+    def _pixel_bags(self, tuned: TunedPart) -> PixelBags:
+        bags = PixelBags(self._feed, tuned, self._sizes)
+        bags.coords = self._coords
+        return bags
+
+    def announce(self, task: TrainingTask, splits: Mapping[int, Split]) -> None:
         """Say how long these splits can take, from the time of one training step."""
-        options, sizes = self._options, np.array(self._sizes)
-        if options.finetune == "end-to-end":
-            work = [estimate.end_to_end(sizes, split, task.schedules) for split in splits.values()]
+        config = self._config
+        sizes = np.array(self._sizes)
+        if config.finetune == "end-to-end":
+            work = [estimate.end_to_end(sizes, split, task.configs) for split in splits.values()]
         else:
-            labels, rounds = cast(Classes, task.objective).labels.numpy(), 2 if options.finetune == "gdmil" else 1
-            work = [
-                estimate.on_patches(sizes, labels, split, options.patch_epochs, rounds) for split in splits.values()
-            ]
-        seconds = estimate.seconds_a_pass(PixelBags(self._feed, copy.deepcopy(self._untuned), self._sizes)) * sum(work)
+            labels = cast(CrossEntropyObjective, task.objective).labels.numpy()
+            rounds = 2 if config.finetune == "gdmil" else 1
+            work = [estimate.on_patches(sizes, labels, split, config.patch_epochs, rounds) for split in splits.values()]
+        seconds = estimate.seconds_a_pass(self._pixel_bags(copy.deepcopy(self._untuned))) * sum(work)
         log.info(
             "Fine-tuning %s on %s will take up to about %s, and less where training stops early",
             counted(len(splits), "split"), self._feed.device, duration(seconds),
         )  # fmt: skip
 
-    def bags(self, task: Task, number: int, split: Split, on_step: Callable[[], None] = lambda: None) -> Bags:
+    def bags(self, task: TrainingTask, number: int, split: Split, on_step: Callable[[], None] = lambda: None) -> Bags:
         """The bags to train this split's head on: with an encoder yet to train, or embedded by one tuned on patches."""
-        options, tuned = self._options, copy.deepcopy(self._untuned)
-        if options.finetune == "end-to-end":
-            return PixelBags(self._feed, tuned, self._sizes)
-        schedule = patch_schedule(options.patch_epochs, options.encoder_rate)
+        config = self._config
+        tuned = copy.deepcopy(self._untuned)
+        if config.finetune == "end-to-end":
+            return self._pixel_bags(tuned)
         training = PatchTraining(
             self._feed,
             np.array(self._sizes),
-            cast(Classes, task.objective),
-            schedule,
+            cast(CrossEntropyObjective, task.objective),
+            patch_config(config.patch_epochs, config.encoder_rate),
             split,
             task.seed_of(number),
             on_step,
         )
-        training.tune(tuned, options.score_threshold if options.finetune == "gdmil" else None, f"Split {number}")
-        return EmbeddedBags(PixelBags(self._feed, tuned, self._sizes))
+        training.tune(tuned, config.score_threshold if config.finetune == "gdmil" else None, f"Split {number}")
+        return EmbeddedBags(self._pixel_bags(tuned))
 
     def saved(self, weights: Mapping[str, Tensor]) -> Bags:
         """The bags as the encoder with these tuned weights sees them."""
         tuned = copy.deepcopy(self._untuned).requires_grad_(False)
         tuned.load_weights(weights)
-        return PixelBags(self._feed, tuned, self._sizes)
+        return self._pixel_bags(tuned)

@@ -4,13 +4,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from featcache.mil.heads.base import (
+from featcache.mil.heads.grouped import (
     ATTENTION_GAIN,
+    GroupedHead,
+    GroupLinear,
     GroupRNG,
-    Head,
-    Linear,
-    Projection,
-    Shape,
+    Standardisation,
     masked_softmax,
     weighted_sum,
 )
@@ -34,10 +33,12 @@ def _rows(tokens: Tensor, index: Tensor) -> Tensor:
 
 
 class _Attention(nn.Module):
-    def __init__(self, dice: GroupRNG, hidden: int, *, query_gain: float = 0.5) -> None:
+    def __init__(self, rng: GroupRNG, hidden: int, *, query_gain: float = 0.5) -> None:
         super().__init__()
-        self.query = Linear(dice, hidden, hidden, gain=query_gain)
-        self.key, self.value, self.mix = (Linear(dice, hidden, hidden) for _ in range(3))
+        self.query = GroupLinear(rng, hidden, hidden, gain=query_gain)
+        self.key = GroupLinear(rng, hidden, hidden)
+        self.value = GroupLinear(rng, hidden, hidden)
+        self.mix = GroupLinear(rng, hidden, hidden)
 
     def among_landmarks(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         """Let each token attend to evenly spaced ones: all of a short bag, and a fixed number of a long one."""
@@ -65,9 +66,9 @@ class _Attention(nn.Module):
 class _PositionEncoding(nn.Module):
     """Lay each bag on a square of its own size, row by row, and add depthwise convolutions of it."""
 
-    def __init__(self, dice: GroupRNG, hidden: int) -> None:
+    def __init__(self, rng: GroupRNG, hidden: int) -> None:
         super().__init__()
-        self.kernels = nn.ParameterList((dice.uniform(hidden, size, size) - 0.5) / size**2 for size in KERNELS)
+        self.kernels = nn.ParameterList((rng.uniform(hidden, size, size) - 0.5) / size**2 for size in KERNELS)
 
     def forward(self, patches: Tensor, mask: Tensor) -> Tensor:
         models, bags, count, hidden = patches.shape
@@ -80,28 +81,32 @@ class _PositionEncoding(nn.Module):
         grid = grid.scatter_add(2, cells.unsqueeze(-1).expand_as(values), values)
         # Convolutions add up, so the three kernels are applied as one.
         reach = max(KERNELS) // 2
-        kernel = torch.stack([functional.pad(each, [reach - each.shape[-1] // 2] * 4) for each in self.kernels]).sum(0)
+        padded = [functional.pad(kernel, [reach - kernel.shape[-1] // 2] * 4) for kernel in self.kernels]
+        kernel = torch.stack(padded).sum(0)
         images = grid.permute(1, 2, 0, 3).reshape(bags, side, side, models * hidden).permute(0, 3, 1, 2)
         images = functional.conv2d(images, kernel.flatten(0, 1).unsqueeze(1), padding=reach, groups=models * hidden)
         return patches + _rows(images.reshape(bags, models, hidden, side * side).permute(1, 0, 3, 2), cells)
 
 
-class TransMilHead(Head):
+class TransMilHead(GroupedHead):
     """Time and memory are linear in the bag: the first layer has a bounded number of keys, and the last one query."""
 
-    def __init__(self, shape: Shape, dice: GroupRNG) -> None:
-        super().__init__(shape, dice)
-        self.project = Projection(dice, shape.width, shape.hidden)
-        self.token = nn.Parameter(dice.uniform(1, 1, shape.hidden) - 0.5)
-        self.first = _Attention(dice, shape.hidden)
-        self.position = _PositionEncoding(dice, shape.hidden)
+    def build(self, width: int, outputs: int, hidden: int) -> None:
+        rng = self.rng
+        self.project = GroupLinear(rng, width, hidden)
+        self.token = nn.Parameter(rng.uniform(1, 1, hidden) - 0.5)
+        self.first = _Attention(rng, hidden)
+        self.position = _PositionEncoding(rng, hidden)
         # It starts with even attention and no opinion, or it could learn to look away from the telling patches.
-        self.second = _Attention(dice, shape.hidden, query_gain=0.05)
-        self.decide = Linear(dice, shape.hidden, shape.outputs, gain=0)
+        self.second = _Attention(rng, hidden, query_gain=0.05)
+        self.output_layer = GroupLinear(rng, hidden, outputs, gain=0)
 
-    def pool(self, features: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        tokens = torch.cat([self.token.expand(-1, mask.shape[1], -1, -1), self.project(features).relu_()], dim=2)
+    def forward_group(
+        self, features: Tensor, mask: Tensor, coords: Tensor | None, standardisation: Standardisation | None
+    ) -> tuple[Tensor, Tensor]:
+        patches = self.project(features, standardisation).relu_()
+        tokens = torch.cat([self.token.expand(-1, mask.shape[1], -1, -1), patches], dim=2)
         tokens = tokens + self.first.among_landmarks(tokens, mask.sum(-1, keepdim=True) + 1)
         token, patches = tokens.split([1, mask.shape[2]], dim=2)
         update, attention = self.second.from_token(token, self.position(patches, mask), mask)
-        return _normalised(token + update).squeeze(2), attention
+        return self.output_layer(self.dropped(_normalised(token + update).squeeze(2))), attention

@@ -1,18 +1,38 @@
 """A run's folder: its files, whether it is finished, and whether a fit may write to it."""
 
 import json
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+import random
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from featcache.cache.recipe import Recipe, differences
+from featcache.cache.claims import claim, live_claims
+from featcache.cache.folder import folder_at
+from featcache.cache.recipe import Recipe
+from featcache.mil.runs.manifest import RunManifest
 from featcache_stats.common.errors import DataError, examples
 from featcache_stats.common.files import replacing
-from featcache_stats.common.run_files import CURVES, METRICS, MODELS, OUTCOMES, PREDICTIONS, SETTINGS, SLIDES, SPLITS
+from featcache_stats.common.run_files import (
+    CURVES,
+    METRICS,
+    MODELS,
+    OTHER_SLIDES,
+    OUTCOMES,
+    PREDICTIONS,
+    SETTINGS,
+    SIGNATURES,
+    SLIDES,
+    SPLITS,
+    read_json,
+)
 
-FORMAT_VERSION = 1
+# For each version: the manifest first, and then the mark that the run is finished.
+_FILES_OF_VERSION_1 = (SETTINGS, METRICS, PREDICTIONS, OUTCOMES, SPLITS, SLIDES, CURVES)
+_FILES = {1: _FILES_OF_VERSION_1, 2: (*_FILES_OF_VERSION_1, OTHER_SLIDES, SIGNATURES)}
+_CLAIM_TRIES = 5
 
 
 @dataclass(frozen=True)
@@ -30,84 +50,82 @@ class RunFolder:
     @property
     def whole(self) -> bool:
         """Whether the run is finished and has lost none of its files."""
-        return all(each.is_file() for each in self.files()) and len(self._models()) == self.settings()["splits"]
+        if not self.finished:
+            return False
+        return all(path.is_file() for path in self.files())
 
-    def model_path(self, number: int) -> Path:
-        return self.path / MODELS / f"split-{number:02}.safetensors"
+    def manifest(self) -> RunManifest:
+        """Read the manifest, refusing a folder that holds no run."""
+        return RunManifest.read(self.path)
 
-    def read_json(self, name: str) -> dict[str, Any]:
-        try:
-            return dict(json.loads((self.path / name).read_bytes()))
-        except (ValueError, TypeError):
-            raise DataError(f"{self.path / name} is damaged, or is not featcache's; use another folder") from None
+    def recipe(self) -> Recipe:
+        """The recipe of the features that the run was trained on."""
+        return self.manifest().feature_recipe
+
+    def is_finetuned(self) -> bool:
+        return self.manifest().settings.finetuning.finetune is not None
+
+    def split_digests(self) -> tuple[str, str]:
+        """Equal for runs that have the same patients in the same splits."""
+        data = self.manifest().data
+        return data.patients, data.splits
+
+    def metrics(self) -> dict[str, Any]:
+        return read_json(self.path / METRICS)
 
     def write_json(self, name: str, content: Mapping[str, Any]) -> None:
         with replacing(self.path / name) as partial:
             partial.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
-    def settings(self) -> dict[str, Any]:
-        """Read the settings, refusing a folder that holds no run or one in another format."""
+    def model_path(self, number: int) -> Path:
+        return self.path / MODELS / f"split-{number:02}.safetensors"
+
+    def files(self) -> list[Path]:
+        """List the files that the manifest says are the run's own, whether or not they are there yet."""
         if not self.started:
-            inner = sorted(each.parent for each in self.path.glob(f"*/{SETTINGS}"))
-            advice = f"name one of {examples(inner)}" if inner else "give a folder written by featcache fit-mil"
-            raise DataError(f"{self.path} is not a run; {advice}")
-        settings = self.read_json(SETTINGS)
-        if not {"format_version", "predicts"} <= settings.keys():
-            raise DataError(f"{self.path / SETTINGS} is not featcache's; use another folder")
-        if (version := settings["format_version"]) != FORMAT_VERSION:
-            raise DataError(f"{self.path} has format version {version}, not {FORMAT_VERSION}; upgrade featcache")
-        return settings
+            return []
+        manifest = self.manifest()
+        models = map(self.model_path, range(1, manifest.splits + 1))
+        return [*(self.path / name for name in _FILES[manifest.format_version]), *models]
 
-    def recipe(self) -> Recipe:
-        """The recipe of the features that the run was trained on."""
-        return Recipe.from_json(self.settings()["recipe"])
+    def holds(self, manifest: RunManifest) -> bool:
+        """Say whether this very run was started here."""
+        return self.started and self.manifest().id == manifest.id
 
-    def is_finetuned(self) -> bool:
-        return bool(self.settings()["options"].get("finetune"))
-
-    def split_digests(self) -> tuple[str, str]:
-        """Equal for runs that have the same patients in the same splits."""
-        data = self.settings()["data"]
-        return data["patients"], data["splits"]
-
-    def metrics(self) -> dict[str, Any]:
-        return self.read_json(METRICS)
-
-    def changes(self, settings: Mapping[str, Any]) -> list[str]:
-        """Say how a fit with these settings differs from the one that was started here."""
-        stored = self.settings()
-        data = [f"other {name}" for name, value in settings["data"].items() if stored["data"].get(name) != value]
-        options = differences(stored["options"], settings["options"])
-        return [*options, *data] or differences(stored, settings)
-
-    def check(self, settings: Mapping[str, Any], *, overwrite: bool) -> None:
+    def check(self, manifest: RunManifest, changes: list[str], *, overwrite: bool) -> None:
         """Refuse a fit that would cost the user anything that they have not given up."""
         if self.path.exists() and not self.path.is_dir():
             raise DataError(f"{self.path} is a file; --out names a folder")
-        if not self.started:
-            if taken := [each.name for each in self.files() if each.exists()]:
-                raise DataError(f"{self.path} is not a run, but has its own {examples(taken)}; choose another --out")
-        elif (changes := self.changes(settings)) and not overwrite and (self.finished or self._models()):
+        own = self.files()
+        wanted = [self.path / name for name in _FILES[manifest.format_version]]
+        wanted += map(self.model_path, range(1, manifest.splits + 1))
+        for path in (self.path / MODELS, *own, *wanted):
+            if path.is_symlink():
+                raise DataError(f"{path} is a link, which featcache neither follows nor replaces; choose another --out")
+        if taken := [path.name for path in wanted if path not in own and path.exists()]:
+            raise DataError(f"{self.path} has its own {examples(taken)}, which no run wrote; choose another --out")
+        has_results = any(path.exists() for path in own[1:])
+        if has_results and not overwrite and not self.holds(manifest):
             raise DataError(
                 f"{self.path} holds {'a finished' if self.finished else 'an unfinished'} run with other settings or "
-                f"data ({examples(changes)}); choose another --out, or replace it with --overwrite"
+                f"data{f' ({examples(changes)})' if changes else ''}; choose another --out, or replace it with "
+                "--overwrite"
             )
 
-    def resumes(self, settings: Mapping[str, Any]) -> bool:
-        """Say whether the folder holds this very run, unfinished or with files missing."""
-        return self.started and not self.whole and not self.changes(settings)
+    @contextmanager
+    def claimed(self, manifest: RunManifest) -> Iterator[None]:
+        """Keep other fits out of the folder. Jobs that share one run's splits do not hinder each other."""
+        folder = folder_at(str(self.path.absolute()))
+        for _ in range(_CLAIM_TRIES):
+            with claim(folder, manifest.id):
+                if set(live_claims(folder).values()) <= {manifest.id}:
+                    yield
+                    return
+            time.sleep(random.uniform(0, 0.1))  # of two fits that saw each other, one now comes first
+        raise DataError(f"another fit, with other settings or data, is writing to {self.path}; choose another --out")
 
-    def begin(self, settings: Mapping[str, Any]) -> None:
-        """Make this the folder of a fit that passed `check`. Unless it resumes, an earlier run's files are deleted."""
-        if not self.resumes(settings):
-            for each in self.files()[1:] if self.started else ():
-                each.unlink(missing_ok=True)
-            self.write_json(SETTINGS, settings)
-
-    def files(self) -> list[Path]:
-        """List the run's own files: the settings first, and then the mark that it is finished."""
-        names = (SETTINGS, METRICS, PREDICTIONS, OUTCOMES, SPLITS, SLIDES, CURVES)
-        return [*(self.path / name for name in names), *self._models()]
-
-    def _models(self) -> list[Path]:
-        return [each for each in (self.path / MODELS).glob("*") if re.fullmatch(r"split-\d+\.safetensors", each.name)]
+    def begin(self, manifest: RunManifest) -> None:
+        """Delete an earlier run's files, and start this one. The fit must have passed `check` under its claim."""
+        for path in self.files()[1:]:
+            path.unlink(missing_ok=True)
+        self.write_json(SETTINGS, asdict(manifest))

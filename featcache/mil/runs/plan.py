@@ -1,95 +1,186 @@
-"""All that a call of fit-mil comes to, worked out and checked before any feature is read. It imports no torch."""
+"""All that a fit comes to, worked out and checked before any feature is read. It imports no torch."""
 
 import logging
 import re
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from featcache.cache.recipe import digest
-from featcache.cache.store import Cache, FeatureSet
-from featcache.commands.fit_mil import FitOptions
-from featcache.mil.data.cohort import Cohort, Patient, gather, refuse_shared_slides
-from featcache.mil.runs.folder import FORMAT_VERSION, RunFolder
-from featcache.mil.training.config import TrainingConfig
-from featcache.mil.training.presets import completed, schedules_of
+from featcache.cache.store import FeatureSet
+from featcache.mil.data.amounts import sample_size
+from featcache.mil.data.cohort import BagCohort, Patient, cached_records, gather, refuse_shared_slides, slides_of
+from featcache.mil.data.rules import PatchRules, SlideRules
+from featcache.mil.runs.folder import RunFolder
+from featcache.mil.runs.manifest import DataDigests, RunManifest
+from featcache.mil.runs.settings import RunSettings
+from featcache.mil.training.config import check_batch_size
 from featcache_stats import splits as splitting
-from featcache_stats.clinical.patients import PatientTable, read_patients
-from featcache_stats.coding import read_outcomes
+from featcache_stats.clinical.patients import PatientTable
 from featcache_stats.common.errors import DataError, UsageError
+from featcache_stats.common.spelling import spelled
 from featcache_stats.outcomes import Outcome
 from featcache_stats.splits import Split
 
 log = logging.getLogger(__name__)
 
-# Where and how a run was computed does not change it, and a path can name a patient or hold a password.
-UNRECORDED = {"cache", "out", "table", "encoder", "split_file", "split", "overwrite", "device", "memory"}
 
-
-@dataclass(frozen=True)
-class Fit:
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RunPlan:
     """The run of one outcome. `patients` are the outcome's, in its order, and `splits` index them."""
 
     folder: RunFolder
+    manifest: RunManifest
+    feature_set: FeatureSet
+    cohort: BagCohort
     outcome: Outcome
     patients: list[Patient]
     splits: list[Split]
-    removed_patches: dict[str, int]  # by the rule
-    settings: dict[str, Any]  # settings.json; two fits with equal settings give the same run
-
-
-@dataclass(frozen=True)
-class Plan:
-    options: FitOptions  # with the preset's values filled in
-    schedules: list[TrainingConfig]
-    feature_set: FeatureSet
+    sites: pd.Series | None  # of the patients, where the splits may keep sites whole
     views: int  # the cached augmented views that training uses
-    cohort: Cohort
-    fits: list[Fit]
+    removed_patches: dict[str, int]  # by the rule
+    changes: list[str] = field(default_factory=list)  # from the run that the folder holds
+
+    def missing_splits(self) -> dict[int, Split]:
+        """The splits, by number, whose models the folder lacks."""
+        held = self.folder.holds(self.manifest)
+        numbered = enumerate(self.splits, 1)
+        return {number: split for number, split in numbered if not (held and self.folder.model_path(number).exists())}
 
     @property
-    def head(self) -> str:
-        return str(self.options.head)
+    def done(self) -> bool:
+        """Whether the folder holds this run, with all of its files."""
+        return self.folder.holds(self.manifest) and self.folder.whole
 
 
-def plan_fit(given: FitOptions) -> Plan:
-    """Read the tables, match them to the cache, select the patches and draw the splits."""
-    options, schedules = completed(given), schedules_of(given)
-    if options.time and min(each.batch_size for each in schedules) < 2:
-        raise UsageError("the Cox loss compares the patients of a step, so survival needs --batch-size 2 or more")
-    feature_set, table = Cache(options.cache).open_set(options.features), read_patients(options)
-    outcomes = read_outcomes(table, options)
-    cohort = gather(feature_set, table, options, options)
-    views = _views(options, feature_set, cohort) if schedules[0].augment and not options.finetune else 0
-    if not views and not options.finetune:
-        schedules = [replace(each, augment=False) for each in schedules]
-    plan = Plan(options, schedules, feature_set, views, cohort, [])
-    for outcome, folder in zip(outcomes, _folders(Path(options.out), outcomes), strict=True):
+class RunPlanner:
+    """Plans runs on a feature set and a table. `split_file` is the user's table of splits, if the settings take one."""
+
+    def __init__(
+        self,
+        feature_set: FeatureSet,
+        table: PatientTable,
+        *,
+        split_file: Any = None,
+        id_names: Sequence[str] = (),
+        leave_out: Collection[str] = (),
+    ) -> None:
+        self._feature_set = feature_set
+        self._table = table
+        self._split_file = split_file
+        self._id_names = id_names
+        self._records = cached_records(feature_set, leave_out)
+        self._cohorts: dict[tuple[SlideRules, PatchRules], BagCohort] = {}
+
+    def plan(self, outcomes: Sequence[Outcome], settings: RunSettings, out: Path, *, afresh: bool) -> list[RunPlan]:
+        """Plan the run in `out`, or one inside it for each of several outcomes.
+
+        A run that is there already keeps the defaults of its day, unless it is whole and is to be trained `afresh`.
+        """
+        plans = []
+        for outcome, folder in zip(outcomes, _folders(out, outcomes), strict=True):
+            check_batch_size(outcome.loss, settings.configs)
+            own = {"features": self._feature_set.name, "label": outcome.options.label}
+            plans.append(self._plan(outcome, replace(settings, values={**settings.values, **own}), folder, afresh))
+        return plans
+
+    def _plan(self, outcome: Outcome, settings: RunSettings, folder: RunFolder, afresh: bool) -> RunPlan:
+        if not folder.started:
+            return self._new(outcome, settings, folder)
+        stored = folder.manifest()
+        whole = folder.whole
+        changes = stored.changed_options(settings)
+        if not changes and not (afresh and whole):
+            kept = self._new(outcome, stored.settings, folder)
+            # Splits that were merely drawn are no data, but an unfinished run can only go on with the same ones.
+            changes = stored.changed_data(kept.manifest, with_splits=settings.splitting.follows_data or not whole)
+            if not changes:
+                return replace(kept, manifest=stored)
+        return replace(self._new(outcome, settings, folder), changes=changes)
+
+    def _new(self, outcome: Outcome, settings: RunSettings, folder: RunFolder) -> RunPlan:
+        cohort = self._cohort(settings)
+        views = self._views(settings, cohort)
+        if not views and not settings.finetuning.finetune:
+            settings = replace(settings, configs=tuple(replace(config, augment=False) for config in settings.configs))
         removed = cohort.removed_from(outcome.patients)
         for reason, lacking in cohort.excluded_patients.items():
             outcome = outcome.without({reason: list(outcome.patients.intersection(lacking))})
-        if options.split_file is not None:
-            used = [rows for split in _splits(options, table, outcome) for rows in vars(split).values()]
+        if self._split_file is not None:
+            used = [rows for split in self._splits(settings, cohort, outcome) for rows in vars(split).values()]
             outcome = outcome.only(outcome.patients[np.concatenate(used)], "no part in the split file")
-        patients = [cohort.patients[each] for each in outcome.patients]
+        patients = [cohort.patients[patient] for patient in outcome.patients]
         refuse_shared_slides(patients)
-        splits = _splits(options, table, outcome)
-        plan.fits.append(Fit(folder, outcome, patients, splits, removed, _settings(plan, outcome, patients, splits)))
-    return plan
+        splits = self._splits(settings, cohort, outcome)
+        return RunPlan(
+            folder=folder,
+            manifest=self._manifest(settings, outcome, patients, splits),
+            feature_set=self._feature_set,
+            cohort=cohort,
+            outcome=outcome,
+            patients=patients,
+            splits=splits,
+            sites=self._table.sites(settings.splitting.site) if settings.splitting.follows_data else None,
+            views=views,
+            removed_patches=removed,
+        )
 
+    def _cohort(self, settings: RunSettings) -> BagCohort:
+        rules = (settings.slides, settings.patches)
+        if rules not in self._cohorts:
+            settings.slides.check(self._records)
+            self._cohorts[rules] = gather(self._feature_set, self._records, self._table, *rules)
+        return self._cohorts[rules]
 
-def _views(options: FitOptions, feature_set: FeatureSet, cohort: Cohort) -> int:
-    slide_ids = [slide.id for patient in cohort.patients.values() for slide in patient.slides]
-    views = min(record.views for record in feature_set.records(slide_ids).values())
-    if not views:
-        lack = f'set "{feature_set.name}" has no augmented views (extract --views stores them)'
-        if options.augment == "on":
-            raise DataError(f"--augment on: {lack}")
-        log.info("Training without augmentation: %s", lack)
-    return views
+    def _views(self, settings: RunSettings, cohort: BagCohort) -> int:
+        if settings.finetuning.finetune or not settings.configs[0].augment:
+            return 0
+        views = min(slide.record.views for slide in slides_of(cohort.patients.values()))
+        if not views:
+            lack = f'set "{self._feature_set.name}" has no augmented views (extract --views stores them)'
+            if settings.finetuning.augment == "on":
+                raise DataError(f"--augment on: {lack}")
+            log.info("Training without augmentation: %s", spelled(lack))
+        return views
+
+    def _splits(self, settings: RunSettings, cohort: BagCohort, outcome: Outcome) -> list[Split]:
+        scheme = settings.splitting
+        if scheme.folds is None or scheme.repeats is None:
+            owners = {record.slide_id: patient for patient, records in cohort.records.items() for record in records}
+            return splitting.from_file(
+                outcome, self._split_file, seed=settings.seed, slides=owners, id_names=self._id_names
+            )
+        drawing = {"folds": scheme.folds, "repeats": scheme.repeats, "seed": settings.seed}
+        if scheme.by_site:
+            return splitting.by_site(outcome, self._table.sites(scheme.site), **drawing)
+        return splitting.rotated_blocks(outcome, **drawing)
+
+    def _manifest(
+        self, settings: RunSettings, outcome: Outcome, patients: Sequence[Patient], splits: Sequence[Split]
+    ) -> RunManifest:
+        slides = [[(slide.record.source, len(slide.rows)) for slide in patient.slides] for patient in patients]
+        return RunManifest(
+            predicts=outcome.description,
+            options=dict(settings.values),
+            stated=tuple(sorted(settings.stated)),
+            outcome=asdict(outcome.options),
+            loss=outcome.loss,
+            classes=tuple(outcome.class_shares()),
+            recipe=self._feature_set.recipe.to_json(),
+            max_patches=sample_size(patients),
+            schedules=settings.configs,
+            splits=len(splits),
+            data=DataDigests(
+                patients=digest(list(outcome.patients)),
+                outcomes=digest(outcome.values.tolist()),
+                slides=digest(slides),
+                splits=digest([[rows.tolist() for rows in vars(split).values()] for split in splits]),
+            ),
+        ).identified()
 
 
 def _folders(out: Path, outcomes: Sequence[Outcome]) -> list[RunFolder]:
@@ -98,36 +189,9 @@ def _folders(out: Path, outcomes: Sequence[Outcome]) -> list[RunFolder]:
     names = [re.sub(r"[^\w+ -]", "_", outcome.name).strip()[:80] for outcome in outcomes]
     if len({name.casefold() for name in names}) < len(names):
         raise UsageError(f"the labels would share a folder ({', '.join(names)}); fit them in separate calls")
+    for name in names:
+        if (out / name).is_symlink():
+            raise DataError(
+                f"{out / name} is a link, which featcache neither follows nor replaces; choose another --out"
+            )
     return [RunFolder(out / name) for name in names]
-
-
-def _splits(options: FitOptions, table: PatientTable, outcome: Outcome) -> list[Split]:
-    if options.folds is None or options.repeats is None:
-        return splitting.from_file(outcome, options.split_file, seed=options.seed)
-    scheme = {"folds": options.folds, "repeats": options.repeats, "seed": options.seed}
-    if options.split_by_site or options.site:
-        return splitting.by_site(outcome, table.sites(options.site), **scheme)
-    return splitting.rotated_blocks(outcome, **scheme)
-
-
-def _settings(plan: Plan, outcome: Outcome, patients: Sequence[Patient], splits: Sequence[Split]) -> dict[str, Any]:
-    options = {
-        each.name: getattr(plan.options, each.name) for each in fields(FitOptions) if each.name not in UNRECORDED
-    }
-    return {
-        "format_version": FORMAT_VERSION,
-        "predicts": outcome.description,
-        "options": options | {"features": plan.feature_set.name, "label": outcome.options.label},
-        "outcome": asdict(outcome.options),
-        "loss": outcome.loss,
-        "classes": getattr(outcome, "classes", ()),
-        "recipe": plan.feature_set.recipe.to_json(),
-        "schedules": [asdict(each) for each in plan.schedules],
-        "splits": len(splits),
-        "data": {
-            "patients": digest(list(outcome.patients)),
-            "outcomes": digest(outcome.values.tolist()),
-            "slides": digest([[(each.source, len(each.rows)) for each in one.slides] for one in patients]),
-            "splits": digest([[rows.tolist() for rows in vars(split).values()] for split in splits]),
-        },
-    }

@@ -1,111 +1,77 @@
-"""predict: a run's ensemble applied to the patients of a cache."""
+"""A run, with its whole recipe, applied to the patients of a feature set."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+import logging
+from collections.abc import Collection
+from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from featcache.cache.store import FeatureSet
-from featcache.commands.predict import Prediction, PredictOptions
-from featcache.encoders.devices import choose_devices
-from featcache.mil.data.bags import Bags
-from featcache.mil.data.cohort import Patient, gather
-from featcache.mil.data.loading import cached_bags
-from featcache.mil.runs.run import Run
-from featcache.mil.runs.scores import score_columns
-from featcache.mil.training.cross_validation import scores_of, whole_bag_outputs
-from featcache.mil.training.streams import side_by_side
-from featcache.progress import progress_bar
-from featcache_stats.clinical.patients import merged, read_patients
-from featcache_stats.clinical.tables import write_table
-from featcache_stats.common.arrays import Floats
+from featcache.mil.data.amounts import other_sampling, slide_table
+from featcache.mil.data.cohort import cached_records, gather, slides_of
+from featcache.mil.data.rules import SlideRules
+from featcache.mil.data.signatures import SlideSignatures
+from featcache.mil.runs.run import TrainedRun
+from featcache.mil.sources import Resources, open_source
+from featcache_stats.clinical.patients import Exclusions, PatientTable, merged
 from featcache_stats.common.errors import DataError, examples
+from featcache_stats.common.spelling import spelled
+from featcache_stats.tissue_amounts import per_patient
+
+log = logging.getLogger(__name__)
 
 
-def predict_patients(options: PredictOptions) -> Prediction:
-    run, out = Run(options), Path(options.out)
-    _check_destination(out, options, run)
-    feature_set, table = run.matching_set(), read_patients(options) if options.table else None
-    cohort = gather(feature_set, table, options, run.rules)
-    unseen = run.unseen_by(feature_set, {each: cohort.fingerprints[each] for each in cohort.patients})
-    patients = [patient for patient in cohort.patients.values() if unseen[patient.id]]
-    seen_by_all = [each for each in cohort.patients if not unseen[each]]
-    if not patients:
-        raise DataError(f"every model of {options.run} has learnt from {examples(seen_by_all)}, so none may score them")
+@dataclass(frozen=True, kw_only=True)
+class CohortScores:
+    table: pd.DataFrame  # a row for each patient who was scored
+    excluded_patients: Exclusions
+    excluded_slides: Exclusions
+    removed_patches: dict[str, int]  # by the rule
 
-    # For each split, the places in `patients` of those whom its model may score.
-    places: dict[int, list[int]] = {}
-    for place, patient in enumerate(patients):
-        for number in unseen[patient.id]:
-            places.setdefault(number, []).append(place)
-    with progress_bar("Predicting", total=len(places), unit="model") as bar:
-        found = {}
-        for number, scores in _scores(run, feature_set, patients, places, options):
-            found[number] = scores
-            bar.update()
-    frame = _table(run, patients, [(places[number], found[number]) for number in sorted(found)])
-    frame["origin"] = [run.origin(unseen[patient.id]) for patient in patients]
-    write_table(out, frame)
-    external = int((frame["origin"] == "external").sum())
-    return Prediction(
-        file=out,
-        predicts=run.settings["predicts"],
-        external=external,
-        cross_validated=len(patients) - external,
+
+def score_cohort(
+    run: TrainedRun,
+    feature_set: FeatureSet,
+    table: PatientTable | None,
+    resources: Resources,
+    *,
+    slide_rules: SlideRules,
+    leave_out: Collection[str] = (),
+    shared_ids: str = "auto",
+) -> CohortScores:
+    """Score the patients of the table, or all of the set's. `slide_rules` amend the run's own."""
+    settings = run.manifest.settings
+    records = cached_records(feature_set, leave_out)
+    cohort = gather(feature_set, records, table, settings.slides.amended(slide_rules, records), settings.patches)
+    patients = list(cohort.patients.values())
+    if warning := other_sampling(patients, run.manifest.max_patches):
+        log.warning("%s", spelled(warning))
+    new = (slide.id for slide in slides_of(patients) if not run.participants.trained_on(slide.record))
+    signatures = SlideSignatures(feature_set, new)
+    with open_source(
+        feature_set, patients, run.head, settings.finetuning, resources,
+        signatures=signatures, only_means=run.head.averages,
+    ) as source:  # fmt: skip
+        slides = {patient.id: cohort.records[patient.id] for patient in patients}
+        standings = run.participants.standings(
+            slides, records, signatures, shared_ids=shared_ids, by_table=table is not None
+        )
+        seen_by_all = [patient for patient, standing in standings.items() if not standing.splits]
+        if len(seen_by_all) == len(patients):
+            raise DataError(
+                f"every model of {run.folder.path} has learnt from {examples(seen_by_all)}, so none may score them"
+            )
+        scores = run.score(source, [standing.splits for standing in standings.values()])
+    scores.insert(0, "patient_id", list(standings))
+    scores["predicts"] = run.predicts
+    if run.threshold is not None:
+        scores["threshold"] = run.threshold
+    scores["origin"] = [standing.origin for standing in standings.values()]
+    return CohortScores(
+        table=scores[scores["models"] > 0].join(per_patient(slide_table(patients)), on="patient_id"),
         excluded_patients=merged(
             {} if table is None else table.excluded, cohort.excluded_patients, {"seen by every model": seen_by_all}
         ),
         excluded_slides=cohort.excluded_slides,
         removed_patches=cohort.removed_from(cohort.removed_patches),
     )
-
-
-def _check_destination(out: Path, options: PredictOptions, run: Run) -> None:
-    if out.is_dir():
-        raise DataError(f"{out} is a folder; --out names a CSV file")
-    inputs = [*(Path(each) for each in options.table if isinstance(each, str)), *run.folder.files()]
-    if out.resolve() in {each.resolve() for each in inputs}:
-        raise DataError(f"--out {out} would replace the clinical table or a file of the run; choose another name")
-
-
-def _scores(
-    run: Run,
-    feature_set: FeatureSet,
-    patients: Sequence[Patient],
-    places: Mapping[int, list[int]],
-    options: PredictOptions,
-) -> Iterator[tuple[int, Floats]]:
-    device = choose_devices(options.device)[0]
-
-    def score(number: int, bags: Bags) -> tuple[int, Floats]:
-        head = run.head(number, device)
-        return number, scores_of(head, run.objective, whole_bag_outputs(head, bags, np.array([places[number]])))[0]
-
-    if run.tuning.finetune:
-        yield from map(score, places, run.tuned_bags(feature_set, patients, list(places), device))
-        return
-    scratch = Path(options.out).parent
-    with cached_bags(
-        feature_set, patients, device, memory=options.memory, scratch=scratch, only_means=run.kind.averages
-    ) as bags:
-        yield from side_by_side(lambda number, _: score(number, bags), places, device)
-
-
-def _table(run: Run, patients: Sequence[Patient], by_model: Sequence[tuple[list[int], Floats]]) -> pd.DataFrame:
-    """Average the models' scores. Their spread is the standard deviation; of several classes, the likeliest one's."""
-    places, scores = (np.concatenate(parts) for parts in zip(*by_model, strict=True))
-    by_patient = pd.DataFrame(scores).groupby(places)
-    means, spreads = by_patient.mean().to_numpy(), by_patient.std().to_numpy()
-    frame = pd.DataFrame(
-        {
-            "patient_id": [patient.id for patient in patients],
-            **score_columns(means.reshape(-1, *scores.shape[1:]), run.settings["classes"]),
-            "spread": spreads[np.arange(len(means)), means.argmax(1)],
-            "models": by_patient.size().to_numpy(),
-            "predicts": run.settings["predicts"],
-        }
-    )
-    if len(run.class_shares) == 2:
-        frame["threshold"] = run.class_shares[run.settings["classes"][1]]
-    return frame

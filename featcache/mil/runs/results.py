@@ -1,5 +1,6 @@
 """The tables and metrics of a finished run."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -7,74 +8,104 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featcache.mil.runs.plan import Fit, Plan
-from featcache.mil.runs.scores import score_columns
-from featcache.mil.training.cross_validation import Model, pooled
+from featcache.mil.data.amounts import slide_table, uneven_sampling
+from featcache.mil.data.cohort import slides_of
+from featcache.mil.data.twins import Signatures
+from featcache.mil.runs.plan import RunPlan
+from featcache.mil.training.cross_validation import SplitModel, curve_table, pooled
 from featcache_stats import __version__
 from featcache_stats.clinical.tables import write_table
+from featcache_stats.common import run_files
 from featcache_stats.common.arrays import Floats
-from featcache_stats.common.run_files import CURVES, METRICS, OUTCOMES, PREDICTIONS, SLIDES, SPLITS
-from featcache_stats.metrics import class_metrics
-from featcache_stats.outcomes import Classes, Outcome
+from featcache_stats.common.files import replacing
+from featcache_stats.common.spelling import spelled
+from featcache_stats.outcomes import Outcome, score_columns
+from featcache_stats.splitting_by_site import test_groups
+from featcache_stats.tissue_amounts import per_patient, predictive_amounts, warning_about
+
+log = logging.getLogger(__name__)
 
 
-def write_results(plan: Plan, fit: Fit, models: Sequence[Model]) -> None:
+def write_results(plan: RunPlan, models: Sequence[SplitModel], signatures: Signatures) -> None:
     """Pool the models of all the splits and write the run's files, the one that marks it finished last."""
-    scores = pooled(models, fit.splits, len(fit.outcome))
-    tested = np.unique(np.concatenate([split.test for split in fit.splits]))
-    outcome, scores = fit.outcome.take(tested), scores[tested]
-    slides = [(each.id, slide.id, slide.fingerprint, len(slide.rows)) for each in fit.patients for slide in each.slides]
+    tested = np.unique(np.concatenate([split.test for split in plan.splits]))
+    scores = pooled(models, plan.splits, len(plan.outcome))[tested]
+    predictions = pd.DataFrame(
+        {"patient_id": plan.outcome.patients[tested], **score_columns(scores, plan.manifest.classes)}
+    )
+    judged = plan.outcome
+    groups = _test_groups(plan)
+    if groups is not None:
+        judged = judged.stratified(groups)
+        predictions["test_group"] = groups[tested]
+    slides = slide_table(plan.patients)
     tables = {
-        PREDICTIONS: pd.DataFrame({"patient_id": outcome.patients, **score_columns(scores, fit.settings["classes"])}),
-        OUTCOMES: fit.outcome.observed(),
-        SPLITS: pd.concat([part for model in models for part in _roles(fit, model)]),
-        SLIDES: pd.DataFrame(slides, columns=["patient_id", "slide_id", "fingerprint", "patches"]),
-        CURVES: pd.concat(map(_curve, models)),
+        run_files.PREDICTIONS: predictions,
+        run_files.OUTCOMES: plan.outcome.observed(),
+        run_files.SPLITS: pd.concat([part for model in models for part in _roles(plan, model)]),
+        run_files.SLIDES: slides,
+        run_files.OTHER_SLIDES: _other_slides(plan),
+        run_files.CURVES: curve_table(models),
     }
+    own = plan.folder.files()  # a run of an older version is finished with that version's files
     for name, table in tables.items():
-        write_table(fit.folder.path / name, table)
-    fit.folder.write_json(METRICS, _metrics(plan, fit, models, outcome, scores))
+        if plan.folder.path / name in own:
+            write_table(plan.folder.path / name, table)
+    if plan.folder.path / run_files.SIGNATURES in own:
+        with replacing(plan.folder.path / run_files.SIGNATURES) as partial, partial.open("wb") as file:
+            np.save(file, signatures, allow_pickle=False)
+
+    amounts = predictive_amounts(plan.outcome, per_patient(slides))
+    warnings = [text for text in (warning_about(amounts), uneven_sampling(plan.patients)) if text]
+    for text in warnings:
+        log.warning("%s", spelled(text))
+    metrics = _metrics(plan, models, judged.take(tested), scores)
+    metrics |= {"within_splits": groups is not None, "predictive_amounts": amounts, "warnings": warnings}
+    plan.folder.write_json(run_files.METRICS, metrics)
 
 
-def _roles(fit: Fit, model: Model) -> list[pd.DataFrame]:
-    split, classes = fit.splits[model.number - 1], fit.settings["classes"]
+def _test_groups(plan: RunPlan) -> Any:
+    """Label the patients who are always tested together, where the splits keep sites whole."""
+    if plan.sites is None:
+        return None
+    sites = plan.sites.reindex(plan.outcome.patients).to_numpy()
+    return test_groups(len(plan.outcome), [split.test for split in plan.splits], sites)
+
+
+def _roles(plan: RunPlan, model: SplitModel) -> list[pd.DataFrame]:
+    split = plan.splits[model.number - 1]
     parts = {
         "train": (split.train, {}),
-        "validation": (split.validation, score_columns(model.validation_scores, classes)),
-        "test": (split.test, score_columns(model.test_scores, classes)),
+        "validation": (split.validation, score_columns(model.validation_scores, plan.manifest.classes)),
+        "test": (split.test, score_columns(model.test_scores, plan.manifest.classes)),
     }
     return [
-        pd.DataFrame({"split": model.number, "patient_id": fit.outcome.patients[rows], "role": role, **scores})
+        pd.DataFrame({"split": model.number, "patient_id": plan.outcome.patients[rows], "role": role, **scores})
         for role, (rows, scores) in parts.items()
     ]
 
 
-def _curve(model: Model) -> pd.DataFrame:
-    epochs = np.arange(len(model.curve.train))
-    return pd.DataFrame(
-        {
-            "split": model.number,
-            "epoch": epochs + 1,
-            "train_loss": np.round(model.curve.train, 6),
-            "validation_loss": np.round(model.curve.validation, 6),
-            "chosen": epochs == model.curve.best_epoch,
-        }
-    )
+def _other_slides(plan: RunPlan) -> pd.DataFrame:
+    """Say whose the slides in no bag were, since the table that said so will not be at hand when the run is applied."""
+    in_bags = {slide.id for slide in slides_of(plan.patients)}
+    rows = [
+        (patient, record.slide_id, record.fingerprint)
+        for patient, records in plan.cohort.records.items()
+        for record in records
+        if record.slide_id not in in_bags
+    ]
+    return pd.DataFrame(rows, columns=["patient_id", "slide_id", "fingerprint"])
 
 
 def _defined(value: float) -> float | None:
     return None if np.isnan(value) else float(value)
 
 
-def _metrics(plan: Plan, fit: Fit, models: Sequence[Model], tested: Outcome, scores: Floats) -> dict[str, Any]:
-    measures, shares = {tested.metric_name: tested.metric(scores)}, {}
-    if isinstance(fit.outcome, Classes):
-        shares = dict(zip(fit.outcome.classes, fit.outcome.shares().tolist(), strict=True))
-        called = fit.outcome.call(scores, fit.outcome.shares())
-        found = class_metrics(tested.values, called, len(shares), np.ones((1, len(tested))))
-        measures |= {"UAR": found["uar"][0], "F1": found["f1"][0], "accuracy": found["accuracy"][0]}
-    schedules = [asdict(each) for each in plan.schedules]
-    searched = [name for name, value in schedules[0].items() if any(each[name] != value for each in schedules)]
+def _metrics(plan: RunPlan, models: Sequence[SplitModel], tested: Outcome, scores: Floats) -> dict[str, Any]:
+    shares = plan.outcome.class_shares()
+    measures = tested.pooled_measures(scores, shares=shares)
+    configs = [asdict(config) for config in plan.manifest.schedules]
+    searched = [name for name, value in configs[0].items() if any(config[name] != value for config in configs)]
     return {
         "metric": tested.metric_name,
         "value": _defined(measures[tested.metric_name]),
@@ -85,15 +116,15 @@ def _metrics(plan: Plan, fit: Fit, models: Sequence[Model], tested: Outcome, sco
         "splits": [
             {
                 "split": model.number,
-                "validation": _defined(fit.outcome.take(split.validation).metric(model.validation_scores)),
-                "test": _defined(fit.outcome.take(split.test).metric(model.test_scores)),
+                "validation": _defined(plan.outcome.take(split.validation).metric(model.validation_scores)),
+                "test": _defined(plan.outcome.take(split.test).metric(model.test_scores)),
                 "epoch": model.curve.best_epoch + 1,
-                "chosen": {name: schedules[model.candidate][name] for name in searched},
+                "chosen": {name: configs[model.candidate][name] for name in searched},
             }
-            for model, split in zip(models, fit.splits, strict=True)
+            for model, split in zip(models, plan.splits, strict=True)
         ],
-        "excluded_patients": fit.outcome.excluded,
+        "excluded_patients": plan.outcome.excluded,
         "excluded_slides": plan.cohort.excluded_slides,
-        "removed_patches": fit.removed_patches,
+        "removed_patches": plan.removed_patches,
         "featcache_version": __version__,
     }

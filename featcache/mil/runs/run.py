@@ -1,135 +1,129 @@
-"""A finished run, opened to be applied: its models, and which of them have seen whom."""
+"""A finished run, opened to be applied."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields, replace
-from pathlib import Path
-from typing import Any, TypeVar
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-import torch
+import numpy as np
+from torch import Tensor
 
-from featcache.cache.recipe import differences, digest
+from featcache.cache.recipe import differences
 from featcache.cache.store import Cache, FeatureSet
-from featcache.commands.mil_options import ApplyOptions, SelectionOptions
-from featcache.mil.data.bags import Bags
-from featcache.mil.data.cohort import Patient
-from featcache.mil.finetune.api import FinetuneOptions
-from featcache.mil.heads.base import GroupRNG, Head, Shape
-from featcache.mil.heads.registry import HEADS
-from featcache.mil.runs.checkpoints import read_model
+from featcache.mil.data.arrays import ArrayBag
+from featcache.mil.data.twins import signature
+from featcache.mil.runs.checkpoints import read_checkpoint
+from featcache.mil.runs.ensemble import Ensemble
 from featcache.mil.runs.folder import RunFolder
-from featcache.mil.training.objectives import OBJECTIVES
-from featcache_stats.clinical.cells import tcga_patient
-from featcache_stats.clinical.tables import read_table
-from featcache_stats.common.errors import DataError, counted, examples
-from featcache_stats.common.options import Options
-from featcache_stats.common.run_files import METRICS, SLIDES, SPLITS
+from featcache.mil.runs.manifest import RunManifest
+from featcache.mil.runs.provenance import Participants
+from featcache_stats.common.errors import DataError, UsageError, counted
+from featcache_stats.common.options import user_path
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T", bound=Options)
 
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class TrainedRun(Ensemble):
+    """An ensemble that knows its recipe and its patients, and never scores one with a model that learnt from them."""
 
-class Run:
-    def __init__(self, options: ApplyOptions) -> None:
-        self._options, self.folder = options, RunFolder(Path(options.run))
-        self.settings = self.folder.settings()
-        if not self.folder.finished:
-            raise DataError(f"{options.run} is not finished; give its fit-mil command again to resume it")
-        self.kind, self.objective = HEADS[self.settings["options"]["head"]], OBJECTIVES[self.settings["loss"]]
-        self.numbers = range(1, self.settings["splits"] + 1)
-        self.class_shares: dict[str, float] = self.folder.read_json(METRICS)["class_shares"]
-        self.rules = self._stored(SelectionOptions)
-        self.tuning = replace(self._stored(FinetuneOptions), encoder=options.encoder)
+    folder: RunFolder
+    manifest: RunManifest
+    participants: Participants
+    threshold: float | None  # of two classes, the share of the positive one in training
 
-    def _stored(self, kind: type[T]) -> T:
-        stored = self.settings["options"]
-        return kind(**{each.name: stored[each.name] for each in fields(kind) if each.name in stored})
-
-    def matching_set(self) -> FeatureSet:
-        """Open the features that the user named, or else the cache's set that has the run's embedding."""
-        options, recipe = self._options, self.settings["recipe"]
-        cache = Cache(options.cache)
-        sets = cache.sets(options.features) or [cache.open_set()]
-        faults = {each.name: differences(recipe["embedding"], each.recipe.embedding) for each in sets}
-        matching = [each for each in sets if not faults[each.name]]
+    def matching_set(self, cache: Cache, name: str | None = None) -> FeatureSet:
+        """Open the set `name`, or else the cache's set that has the run's embedding."""
+        recipe = self.manifest.feature_recipe
+        sets = cache.sets(name) or [cache.open_set()]
+        faults = {found.name: differences(recipe.embedding, found.recipe.embedding) for found in sets}
+        matching = [found for found in sets if not faults[found.name]]
         if not matching:
-            found = "; ".join(f'set "{name}" differs in {", ".join(each)}' for name, each in faults.items())
-            remedy = f"make matching ones with featcache extract --like {options.run}"
-            if recipe["embedding"].get("imported"):
+            listed = "; ".join(f'set "{name}" differs in {", ".join(fault)}' for name, fault in faults.items())
+            remedy = f"make matching ones with featcache extract --like {self.folder.path}"
+            if recipe.embedding.get("imported"):
                 remedy = "if one encoder made both, import them with the same --encoder"
             raise DataError(
-                f"{options.run} was trained on other features (the run against the cache): {found}; {remedy}"
+                f"{self.folder.path} was trained on other features (the run against the cache): {listed}; {remedy}"
             )
         if len(matching) > 1:
-            matching = [each for each in matching if not differences(recipe, each.recipe.to_json())]
-        return matching[0] if len(matching) == 1 else cache.open_set(options.features)
+            matching = [found for found in matching if not differences(recipe.to_json(), found.recipe.to_json())]
+        return matching[0] if len(matching) == 1 else cache.open_set(name)
 
-    def head(self, number: int, device: torch.device) -> Head:
-        """Load the model of one split."""
-        model = read_model(self.folder.model_path(number), digest(self.settings))
-        hidden = self.settings["schedules"][model.candidate]["hidden"]
-        shape = Shape(model.weights["project.centre"].shape[-1], hidden, model.weights["shift"].shape[-1])
-        head = self.kind(shape, GroupRNG([0]))
-        head.load_state_dict(model.weights)
-        return head.to(device).eval()
+    def _encoder_weights(self, number: int) -> Mapping[str, Tensor]:
+        return read_checkpoint(self.folder.model_path(number), self.manifest.id, with_encoder=True).encoder_weights
 
-    def tuned_bags(
-        self, feature_set: FeatureSet, patients: Sequence[Patient], numbers: Sequence[int], device: torch.device
-    ) -> Iterator[Bags]:
-        """Yield the patients' bags as the tuned encoder of each of these splits sees them."""
-        from featcache.mil.finetune.tuner import Tuner
+    def _splits_for(self, bags: Sequence[ArrayBag]) -> list[list[int]]:
+        if self.manifest.settings.finetuning.finetune:
+            raise UsageError(
+                f"{self.folder.path} is fine-tuned, so it scores pixels and not features; "
+                "use featcache.predict on a cache that keeps pixels"
+            )
+        twins = self.participants.twins(np.stack([signature(bag.features) for bag in bags]))
+        splits = [self.participants.unseen_splits({patient} if patient else set()) for patient in twins]
+        if not any(splits):
+            raise DataError(f"every model of {self.folder.path} has learnt from these patches, so none may score them")
+        if known := sum(len(numbers) < len(self.models) for numbers in splits):
+            log.warning(
+                "%s from the run's own slides: only models that did not see them are used", counted(known, "bag")
+            )
+        return splits
 
-        tuner = Tuner(self.tuning, feature_set, patients, device)
-        for number in numbers:
-            model = read_model(self.folder.model_path(number), digest(self.settings), with_encoder=True)
-            yield tuner.saved(model.encoder_weights)
 
-    def unseen_by(self, feature_set: FeatureSet, slides: Mapping[str, Sequence[str]]) -> dict[str, list[int]]:
-        """For each patient, given with their slides' fingerprints, list the splits that did not learn from them.
+def load_model(path: str | os.PathLike[str], *, device: str = "auto") -> TrainedRun:
+    """Open a finished run as a model that scores and explains bags in memory.
 
-        Validation patients chose a model's epoch and scale, so that model has seen them too.
-        """
-        owners, seen = dict(self._rows(SLIDES, "fingerprint", "patient_id")), self._seen()
-        namesakes = [
-            patient
-            for patient, fingerprints in slides.items()
-            if patient in seen and all(owners.get(each) != patient for each in fingerprints)
-        ]
-        strangers = self._strangers(namesakes, feature_set, owners) if namesakes else set()
-        unseen = {}
-        for patient, fingerprints in slides.items():
-            aliases = {owners[each] for each in fingerprints if each in owners} | ({patient} - strangers)
-            unseen[patient] = sorted(set(self.numbers).difference(*(seen.get(each, ()) for each in aliases)))
-        return unseen
+    The bags must hold features from the run's encoder, and the patches that its selection would keep. One that the
+    run was trained on is known by its features, and is scored only by the models that did not see it.
 
-    def origin(self, numbers: Sequence[int]) -> str:
-        """Say what a score is that comes from the models of these splits."""
-        return "external" if len(numbers) == len(self.numbers) else "cross-validated"
+    Parameters
+    ----------
+    path : str or path
+        A folder written by `fit_mil`.
+    device : str, default "auto"
+        auto, cpu, cuda, cuda:N or mps.
 
-    def _rows(self, name: str, *columns: str) -> Iterator[tuple[Any, ...]]:
-        table = read_table(self.folder.path / name)
-        return zip(*(table.text(column) for column in columns), strict=True)
+    Returns
+    -------
+    Ensemble
+        It has `predict(bags)`, `explain(bag)` and `heatmap(bag, coords)`.
 
-    def _seen(self) -> dict[str, set[int]]:
-        seen: dict[str, set[int]] = {}
-        for patient, number, role in self._rows(SPLITS, "patient_id", "split", "role"):
-            if role != "test":
-                seen.setdefault(patient, set()).add(int(number))
-        return seen
-
-    def _strangers(self, namesakes: Sequence[str], feature_set: FeatureSet, owners: Mapping[str, str]) -> set[str]:
-        """Decide which of those with a training patient's id, but none of that patient's slides, are someone else."""
-        if self._options.shared_ids != "auto":
-            return set(namesakes) if self._options.shared_ids == "different" else set()
-        elsewhere = all(record.fingerprint not in owners for record in feature_set.records().values())
-        strangers = [each for each in namesakes if elsewhere and each.isdigit()]
-        doubtful = [each for each in namesakes if each not in strangers and not tcga_patient(each)]
-        for ids, taken, otherwise in ((strangers, "other people", "same"), (doubtful, "the same people", "different")):
-            if ids:
-                log.warning(
-                    "%s with new slides but the id of a training patient (%s) are taken to be %s; "
-                    "if that is wrong, give --shared-ids %s",
-                    counted(len(ids), "patient"), examples(ids, 3), taken, otherwise,
-                )  # fmt: skip
-        return set(strangers)
+    Examples
+    --------
+    >>> import featcache, h5py, numpy as np, pandas as pd
+    >>> from pathlib import Path
+    >>> rng = np.random.default_rng(0)
+    >>> table = pd.DataFrame({"patient_id": [f"p{number}" for number in range(16)], "idh": [0, 1] * 8})
+    >>> Path("h5").mkdir()
+    >>> for patient, idh in table.to_numpy():
+    ...     with h5py.File(f"h5/{patient}.h5", "w") as file:
+    ...         file["features"] = rng.normal(idh, size=(30, 4))
+    ...         file["coords"] = 224 * np.argwhere(np.ones((6, 5)))
+    >>> _ = featcache.import_features("h5", cache="cache", name="uni")
+    >>> run = featcache.fit_mil("cache", table=table, label="idh", repeats=1, out="run")
+    >>> model = featcache.load_model("run")
+    >>> model.predict([rng.normal(size=(30, 4))])["models"].tolist()
+    [4]
+    """
+    folder = RunFolder(user_path(path))
+    manifest = folder.manifest()
+    if not folder.finished:
+        raise DataError(f"{folder.path} is not finished; give its fit-mil command again to resume it")
+    settings = manifest.settings
+    shares = folder.metrics()["class_shares"]
+    numbers = range(1, manifest.splits + 1)
+    return TrainedRun(
+        predicts=manifest.predicts,
+        classes=manifest.classes,
+        quantity=next(iter(manifest.outcome["label"]), None) or manifest.outcome["target"] or "Risk",
+        loss=manifest.loss,
+        head=settings.head,
+        configs=settings.configs,
+        models={number: read_checkpoint(folder.model_path(number), manifest.id) for number in numbers},
+        spatial_order=settings.patches.spatial_order,
+        device=device,
+        folder=folder,
+        manifest=manifest,
+        participants=Participants(folder),
+        threshold=shares[manifest.classes[1]] if len(shares) == 2 else None,
+    )

@@ -1,12 +1,18 @@
 """How a model is trained."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
+
+from featcache_stats.common.errors import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingConfig:
-    """The settings of the training loop. A number of patches that is None means all of them."""
+    """The settings of the training loop. A number of patches that is None means all of them.
+
+    Runs store these. A run from before a field existed gets its default, which must be how that run was trained.
+    """
 
     hidden: int = 64
     epochs: int = 100  # at most
@@ -29,3 +35,8 @@ class TrainingConfig:
     def steps(self, patients: int) -> int:
         """Return the steps in an epoch, for that many training patients."""
         return self.epoch_steps or -(-patients // self.batch_size)
+
+
+def check_batch_size(loss: str, configs: Iterable[TrainingConfig]) -> None:
+    if loss == "cox" and min(config.batch_size for config in configs) < 2:
+        raise UsageError("the Cox loss compares the patients of a step, so survival needs --batch-size 2 or more")

@@ -3,21 +3,22 @@
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from featcache.mil.data.bags import Bags, Indices, MemoryBags, averaged
 from featcache.mil.data.batches import batch_patches, in_turn
-from featcache.mil.heads.base import Head
-from featcache.mil.heads.registry import HEADS
-from featcache.mil.training.config import TrainingConfig
-from featcache.mil.training.loop import Curve, outputs_for, train
+from featcache.mil.heads.registry import HeadSpec, head_named
+from featcache.mil.heads.scaled import ScaledHead, trains_in_groups
+from featcache.mil.training.config import TrainingConfig, check_batch_size
+from featcache.mil.training.loop import LearningCurve, outputs_for, train
 from featcache.mil.training.objectives import OBJECTIVES, Objective
-from featcache.mil.training.presets import schedules_for
+from featcache.mil.training.presets import head_configs
 from featcache.mil.training.streams import side_by_side
 from featcache_stats.common.arrays import Floats
 from featcache_stats.common.errors import DataError
@@ -26,42 +27,49 @@ from featcache_stats.splits import Split
 
 
 @dataclass(frozen=True)
-class Model:
+class SplitModel:
     """The model of one split, and its scores for that split's validation and test patients."""
 
     number: int  # of the split, from 1
     weights: dict[str, Tensor]
     encoder_weights: dict[str, Tensor]  # empty unless the encoder was tuned
-    candidate: int  # the schedule that did best on the validation patients
-    curve: Curve
+    candidate: int  # the configuration that did best on the validation patients
+    curve: LearningCurve
     validation_scores: Floats
     test_scores: Floats
 
 
 @dataclass(frozen=True)
-class Task:
-    """What is to be learnt, and how. Each split chooses among the `schedules` by its own validation loss."""
+class TrainingTask:
+    """What is to be learnt, and how. Each split chooses among the `configs` by its own validation loss."""
 
-    head: type[Head]
+    head: HeadSpec
     objective: Objective
-    schedules: Sequence[TrainingConfig]
+    configs: Sequence[TrainingConfig]
     seed: int
+
+    @classmethod
+    def of(cls, head: HeadSpec, outcome: Outcome, configs: Sequence[TrainingConfig], seed: int) -> Self:
+        check_batch_size(outcome.loss, configs)
+        return cls(head, OBJECTIVES[outcome.loss](outcome), configs, seed)
 
     @property
     def needs_only_means(self) -> bool:
-        return self.head.averages and all(each.patches is None and not each.augment for each in self.schedules)
+        return self.head.averages and all(config.patches is None and not config.augment for config in self.configs)
 
     def seed_of(self, number: int) -> int:
         """Return the seed of a split, which depends on no other split."""
         return int(np.random.SeedSequence([self.seed, number]).generate_state(1)[0])
 
 
-def groups(task: Task, bags: Bags, splits: Mapping[int, Split]) -> list[dict[int, Split]]:
+def groups(task: TrainingTask, bags: Bags, splits: Mapping[int, Split]) -> list[dict[int, Split]]:
     """Divide the splits into groups that advance in one computation: of equal sizes, and one batch in all."""
     largest = int(bags.sizes.max())
     # A model's weights, gradients and Adam's two moments take the room of four patches for each hidden unit.
-    load = max(each.batch_size * min(each.patches or largest, largest) + 4 * each.hidden for each in task.schedules)
-    size = max(1, batch_patches(bags) // load) if bags.encoder is None else 1
+    load = max(
+        config.batch_size * min(config.patches or largest, largest) + 4 * config.hidden for config in task.configs
+    )
+    size = max(1, batch_patches(bags) // load) if bags.encoder is None and trains_in_groups(task.head) else 1
     alike: dict[tuple[int, ...], list[int]] = {}
     for number, split in splits.items():
         alike.setdefault((len(split.train), len(split.validation), len(split.test)), []).append(number)
@@ -69,50 +77,51 @@ def groups(task: Task, bags: Bags, splits: Mapping[int, Split]) -> list[dict[int
     return [{number: splits[number] for number in part.tolist()} for part in parts]
 
 
-def whole_bag_outputs(head: Head, bags: Bags, patients: Indices) -> Tensor:
+def whole_bag_outputs(head: ScaledHead, bags: Bags, patients: Indices) -> Tensor:
     """Apply each model to every patch of its (g, n) patients."""
     by_size = np.argsort(bags.sizes[patients], axis=1, kind="stable")  # for less padding
     outputs = outputs_for(head, bags, in_turn(bags, np.take_along_axis(patients, by_size, 1), None))
     return outputs.take_along_dim(torch.from_numpy(by_size.argsort(1)).to(outputs.device).unsqueeze(-1), 1)
 
 
-def scores_of(head: Head, objective: type[Objective] | Objective, outputs: Tensor) -> Floats:
-    """Turn a head's (g, n, c) outputs into scores, in double precision so that no probability rounds to 1."""
-    return objective.scores(outputs.cpu().double() * head.scale.cpu() + head.shift.cpu()).numpy()
+def scores_of(head: ScaledHead, objective: type[Objective] | Objective, outputs: Tensor) -> Floats:
+    """Turn a head's (g, n, c) outputs into scores."""
+    return objective.scores(head.on_common_scale(outputs)).numpy()
 
 
 def _rescale(
-    head: Head, objective: Objective, bags: Bags, schedule: TrainingConfig, patients: Indices, validation: Indices
+    head: ScaledHead, objective: Objective, bags: Bags, config: TrainingConfig, patients: Indices, validation: Indices
 ) -> Floats:
     """Put the trained models on the common scale, and return the validation patients' scores on it."""
-    outputs, drift = whole_bag_outputs(head, bags, validation), torch.zeros_like(head.shift)
-    if head.drifts:
-        sampled = outputs_for(head, bags, in_turn(bags, validation, schedule.patches))
+    outputs = whole_bag_outputs(head, bags, validation)
+    drift = torch.zeros_like(head.shift)
+    if head.spec.drifts:
+        sampled = outputs_for(head, bags, in_turn(bags, validation, config.patches))
         drift = (outputs - sampled).mean(1, keepdim=True)
     trained_on = torch.tensor(patients, device=bags.device)
-    shift, head.scale = objective.rescaling(trained_on, outputs - drift, balanced=schedule.balanced)
+    shift, head.scale = objective.rescaling(trained_on, outputs - drift, balanced=config.balanced)
     head.shift = shift - drift * head.scale
     return scores_of(head, objective, outputs)
 
 
 def fit_group(
-    task: Task, bags: Bags, splits: Mapping[int, Split], on_step: Callable[[], None] = lambda: None
-) -> list[Model]:
+    task: TrainingTask, bags: Bags, splits: Mapping[int, Split], on_step: Callable[[], None] = lambda: None
+) -> list[SplitModel]:
     """Train and score one of the `groups`."""
     encoder_weights = bags.weights  # of these bags, and not of their means
     if task.needs_only_means and bags.encoder is None:
         bags = averaged(bags)
-    patients, validation, test = (
-        np.stack([getattr(split, role) for split in splits.values()]) for role in ("train", "validation", "test")
-    )
+    patients = np.stack([split.train for split in splits.values()])
+    validation = np.stack([split.validation for split in splits.values()])
+    test = np.stack([split.test for split in splits.values()])
     seeds = [task.seed_of(number) for number in splits]
     untuned = deepcopy(bags.encoder.state_dict()) if bags.encoder is not None else {}
-    best: dict[int, Model] = {}
-    for candidate, schedule in enumerate(task.schedules):
+    best: dict[int, SplitModel] = {}
+    for candidate, config in enumerate(task.configs):
         if bags.encoder is not None:
             bags.encoder.load_state_dict(untuned)
         head, curves = train(
-            task.head, bags, task.objective, schedule,
+            task.head, bags, task.objective, config,
             patients=patients, validation=validation, seeds=seeds, on_step=on_step,
         )  # fmt: skip
         better = [
@@ -122,17 +131,17 @@ def fit_group(
         ]
         if not better:
             continue
-        validation_scores = _rescale(head, task.objective, bags, schedule, patients, validation)
+        validation_scores = _rescale(head, task.objective, bags, config, patients, validation)
         test_scores = scores_of(head, task.objective, whole_bag_outputs(head, bags, test))
         for row, number in better:
-            best[number] = Model(
-                number,
-                {name: value[row : row + 1].cpu().clone() for name, value in head.state_dict().items()},
-                {name: value.detach().cpu().clone() for name, value in encoder_weights().items()},
-                candidate,
-                curves[row],
-                validation_scores[row],
-                test_scores[row],
+            best[number] = SplitModel(
+                number=number,
+                weights=head.weights_of(row),
+                encoder_weights={name: value.detach().cpu().clone() for name, value in encoder_weights().items()},
+                candidate=candidate,
+                curve=curves[row],
+                validation_scores=validation_scores[row],
+                test_scores=test_scores[row],
             )
     for number in splits:
         if number not in best or not np.isfinite(best[number].test_scores).all():
@@ -141,24 +150,28 @@ def fit_group(
 
 
 def fit_splits(
-    task: Task, bags: Bags, splits: Mapping[int, Split], on_step: Callable[[], None] = lambda: None
-) -> Generator[Model, None, None]:
+    task: TrainingTask, bags: Bags, splits: Mapping[int, Split], on_step: Callable[[], None] = lambda: None
+) -> Generator[SplitModel, None, None]:
     """Yield the model of each split as it is finished."""
     if task.needs_only_means:
         bags = averaged(bags)
 
-    def work(group: Mapping[int, Split], heed: Callable[[], None]) -> list[Model]:
+    def work(group: Mapping[int, Split], check_cancelled: Callable[[], None]) -> list[SplitModel]:
         def step() -> None:
-            heed()
+            check_cancelled()
             on_step()
 
         return fit_group(task, bags, group, step)
 
-    for models in side_by_side(work, groups(task, bags, splits), bags.device):
-        yield from models
+    if trains_in_groups(task.head):
+        for models in side_by_side(work, groups(task, bags, splits), bags.device):
+            yield from models
+    else:  # a plain head draws from torch's one generator, so its splits take turns
+        for group in groups(task, bags, splits):
+            yield from fit_group(task, bags, group, on_step)
 
 
-def pooled(models: Iterable[Model], splits: Sequence[Split], patients: int) -> Floats:
+def pooled(models: Iterable[SplitModel], splits: Sequence[Split], patients: int) -> Floats:
     """Average each patient's test scores. A patient whom no split tests gets NaN."""
     ordered = sorted(models, key=lambda model: model.number)
     tested = np.concatenate([splits[model.number - 1].test for model in ordered])
@@ -167,6 +180,24 @@ def pooled(models: Iterable[Model], splits: Sequence[Split], patients: int) -> F
     np.add.at(totals, tested, scores)
     counts = np.bincount(tested, minlength=patients)
     return (totals.T / np.where(counts, counts, np.nan)).T
+
+
+def curve_table(models: Iterable[SplitModel]) -> pd.DataFrame:
+    """List the losses of each split after each epoch."""
+
+    def rows(model: SplitModel) -> pd.DataFrame:
+        epochs = np.arange(len(model.curve.train))
+        return pd.DataFrame(
+            {
+                "split": model.number,
+                "epoch": epochs + 1,
+                "train_loss": np.round(model.curve.train, 6),
+                "validation_loss": np.round(model.curve.validation, 6),
+                "chosen": epochs == model.curve.best_epoch,
+            }
+        )
+
+    return pd.concat(map(rows, models), ignore_index=True)
 
 
 def cross_validate(
@@ -182,5 +213,6 @@ def cross_validate(
 
     `settings` are fields of `TrainingConfig`, in place of the head's defaults.
     """
-    task = Task(HEADS[head], OBJECTIVES[outcome.loss](outcome), schedules_for(head, settings, {}), seed)
+    spec = head_named(head)
+    task = TrainingTask.of(spec, outcome, head_configs(spec, settings, {}), seed)
     return pooled(fit_splits(task, MemoryBags.of(arrays), dict(enumerate(splits, 1))), splits, len(outcome))

@@ -13,15 +13,18 @@ log = logging.getLogger(__name__)
 WATCH_SECONDS = 3.0
 
 
-class Estimate:
+class TrainingTimer:
     """Times the first steps of training, from any thread, and logs once what a long one will take."""
 
-    def __init__(self, schedules: Sequence[TrainingConfig], training_patients: Sequence[int]) -> None:
-        """Expect each schedule to be run once for each number of training patients."""
-        passes = [(each, each.steps(patients)) for each in schedules for patients in training_patients]
-        self._fewest = sum(steps * min(each.epochs, each.patience + 1) for each, steps in passes)
-        self._most = sum(steps * each.epochs for each, steps in passes)
-        self._lock, self._steps, self._start, self._told = Lock(), 0, 0.0, False
+    def __init__(self, configs: Sequence[TrainingConfig], training_patients: Sequence[int]) -> None:
+        """Expect each configuration to be run once for each number of training patients."""
+        passes = [(config, config.steps(patients)) for config in configs for patients in training_patients]
+        self._fewest = sum(steps * min(config.epochs, config.patience + 1) for config, steps in passes)
+        self._most = sum(steps * config.epochs for config, steps in passes)
+        self._lock = Lock()
+        self._steps = 0
+        self._start = 0.0
+        self._told = False
 
     def step(self) -> None:
         with self._lock:

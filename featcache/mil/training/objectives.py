@@ -43,7 +43,7 @@ class Objective(ABC):
         return rescaled.squeeze(-1)
 
 
-class Survival(Objective):
+class CoxObjective(Objective):
     """Cox's partial likelihood with Efron's ties, for each event. Risks are standardised on the validation patients."""
 
     def __init__(self, outcome: Outcome) -> None:
@@ -56,10 +56,13 @@ class Survival(Objective):
 
         def efron(outputs: Tensor, patients: Tensor) -> Tensor:
             keys, order = all_keys[patients].sort(stable=True)
-            risks, events = outputs.squeeze(-1).gather(1, order), keys % 2
-            first, last = torch.searchsorted(keys, keys), torch.searchsorted(keys, keys, right=True)
+            risks = outputs.squeeze(-1).gather(1, order)
+            events = keys % 2
+            first = torch.searchsorted(keys, keys)
+            last = torch.searchsorted(keys, keys, right=True)
             prefixes = functional.pad(risks.logcumsumexp(1), (1, 0), value=-torch.inf)
-            with_ties, without_ties = prefixes.gather(1, last), prefixes.gather(1, first)
+            with_ties = prefixes.gather(1, last)
+            without_ties = prefixes.gather(1, first)
             gone = (torch.arange(keys.shape[1], device=keys.device) - first) / (last - first)
             at_risk = with_ties + (gone * (without_ties - with_ties).expm1()).log1p()
             return ((at_risk - risks) * events).sum(1) / events.sum(1).clamp(min=1)
@@ -73,7 +76,7 @@ class Survival(Objective):
         return -centre * scale, scale
 
 
-class Classes(Objective):
+class CrossEntropyObjective(Objective):
     """Cross-entropy. The class weights are taken out of the logits again, so that probabilities mean what they say."""
 
     def __init__(self, outcome: Outcome) -> None:
@@ -85,7 +88,8 @@ class Classes(Objective):
         return train.shape[1] / (self.outputs * counts) if balanced else torch.ones_like(counts, dtype=torch.float32)
 
     def loss(self, train: Tensor, *, balanced: bool) -> Loss:
-        all_labels, weights = self.labels.to(train.device), self._weights(train, balanced)
+        all_labels = self.labels.to(train.device)
+        weights = self._weights(train, balanced)
 
         def cross_entropy(outputs: Tensor, patients: Tensor) -> Tensor:
             labels = all_labels[patients]
@@ -106,7 +110,7 @@ class Classes(Objective):
         return probabilities[..., 1] if rescaled.shape[-1] == 2 else probabilities
 
 
-class Numbers(Objective):
+class SquaredErrorObjective(Objective):
     """Squared error, in units of the training patients' standard deviation. Scores are in the outcome's own units."""
 
     def __init__(self, outcome: Outcome) -> None:
@@ -117,7 +121,8 @@ class Numbers(Objective):
         return centre, torch.where(spread > 0, spread, 1)
 
     def loss(self, train: Tensor, *, balanced: bool) -> Loss:
-        values, (centre, spread) = self._values.to(train.device), self._centre_and_spread(train)
+        values = self._values.to(train.device)
+        centre, spread = self._centre_and_spread(train)
         return lambda outputs, patients: (outputs.squeeze(-1) - (values[patients] - centre) / spread).square().mean(1)
 
     def rescaling(self, train: Tensor, validation_outputs: Tensor, *, balanced: bool) -> tuple[Tensor, Tensor]:
@@ -125,5 +130,9 @@ class Numbers(Objective):
         return centre.unsqueeze(1), spread.unsqueeze(1)
 
 
-OBJECTIVES: dict[str, type[Objective]] = {"cox": Survival, "cross_entropy": Classes, "squared_error": Numbers}
+OBJECTIVES: dict[str, type[Objective]] = {
+    "cox": CoxObjective,
+    "cross_entropy": CrossEntropyObjective,
+    "squared_error": SquaredErrorObjective,
+}
 """By the name of an outcome's loss."""

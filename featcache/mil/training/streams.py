@@ -27,16 +27,20 @@ def _prepare_thread() -> None:
 
 
 def side_by_side(work: Callable[[T, Callable[[], None]], R], items: Iterable[T], device: torch.device) -> Iterator[R]:
-    """Yield `work(item, heed)` for each item, as they finish. Long work calls `heed` often, so that Ctrl-C stops it."""
-    stopped, threads = Event(), torch.get_num_threads()
+    """Yield `work(item, check_cancelled)` for each item, as they finish.
 
-    def heed() -> None:
+    Long work calls `check_cancelled` often, so that Ctrl-C stops it.
+    """
+    stopped = Event()
+    threads = torch.get_num_threads()
+
+    def check_cancelled() -> None:
         if stopped.is_set():
             raise CancelledError
 
     pool = ThreadPoolExecutor(_stream_count(device), initializer=_prepare_thread)
     try:
-        for done in as_completed([pool.submit(work, item, heed) for item in items]):
+        for done in as_completed([pool.submit(work, item, check_cancelled) for item in items]):
             yield done.result()
     finally:
         stopped.set()

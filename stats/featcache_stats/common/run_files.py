@@ -14,6 +14,8 @@ PREDICTIONS = "predictions.csv"
 OUTCOMES = "outcomes.csv"
 SPLITS = "splits.csv"
 SLIDES = "slides.csv"
+OTHER_SLIDES = "other_slides.csv"
+SIGNATURES = "signatures.npy"
 CURVES = "curves.csv"
 MODELS = "models"
 

@@ -9,8 +9,8 @@ from featcache.cache.recipe import Recipe
 from featcache.cache.store import Cache
 from featcache.encoders.resolve import resolve
 from featcache.mil.data.cohort import Patient
-from featcache.mil.data.selection import Slide
-from featcache.mil.finetune.api import FinetuneOptions
+from featcache.mil.data.selection import BagSlide
+from featcache.mil.finetune.config import FinetuneConfig
 from featcache.mil.finetune.tuner import Tuner
 from tests.encoders.helpers import embed, small_network
 from tests.mil.helpers import add_slide, grid
@@ -52,7 +52,8 @@ def write_pixels(cache, pixels, *, encoder=None, kept=slice(None), prefix="p"):
 def tuner_of(cache, device="cpu", encoder=None, **options):
     feature_set = Cache(cache).open_set()
     patients = [
-        Patient(each, (Slide(each, each, each, feature_set.pixels(each).rows),)) for each in feature_set.records()
+        Patient(name, (BagSlide(record, feature_set.pixels(name).rows),))
+        for name, record in feature_set.records().items()
     ]
-    options = FinetuneOptions(**{"finetune": "end-to-end", "encoder": encoder or small_network(), **options})
-    return Tuner(options, feature_set, patients, torch.device(device))
+    config = FinetuneConfig(**{"finetune": "end-to-end", **options})
+    return Tuner(config, feature_set, patients, torch.device(device), encoder or small_network())

@@ -4,8 +4,8 @@ import torch
 
 from featcache.mil.finetune import patches
 from featcache.mil.heads.registry import HEADS
-from featcache.mil.training.cross_validation import Task
-from featcache.mil.training.objectives import Classes
+from featcache.mil.training.cross_validation import TrainingTask
+from featcache.mil.training.objectives import CrossEntropyObjective
 from featcache_stats.splits import Split
 from tests.mil.finetune.helpers import recognisable, tuner_of, write_pixels
 from tests.mil.helpers import outcome_of
@@ -23,7 +23,7 @@ def tune(tmp_path, monkeypatch):
     monkeypatch.setattr(patches, "train", lambda *args, **keys: rounds.append(keys) or train(*args, **keys))
 
     def run(**options):
-        task = Task(HEADS["mean"], Classes(outcome_of(table, "binary")), [], 0)
+        task = TrainingTask(HEADS["mean"], CrossEntropyObjective(outcome_of(table, "binary")), [], 0)
         return table["mutant"].to_numpy(), rounds, tuner_of(tmp_path, finetune="gdmil", **options).bags(task, 1, SPLIT)
 
     return run

@@ -137,7 +137,7 @@ def test_a_folder_encoder_is_tuned_from_the_command_line(tmp_path, cli):
 def test_what_cannot_be_tuned_is_explained(cohort, tmp_path):
     pixels = recognisable(32, patches=8)[0]
     bare = write_pixels(tmp_path / "bare", pixels, kept=slice(0), prefix="p")
-    with pytest.raises(DataError, match="--keep-pixels"):
+    with pytest.raises(DataError, match=r"keep.pixels"):
         fit((bare, cohort[1]), tmp_path / "a", "patch")
     with pytest.raises(UsageError, match="no weights to fine-tune"):
         fit(
@@ -146,9 +146,9 @@ def test_what_cannot_be_tuned_is_explained(cohort, tmp_path):
             "patch",
             encoder=None,
         )
-    with pytest.raises(UsageError, match="needs a --label"):
+    with pytest.raises(UsageError, match="needs a `label`"):
         fit(cohort, tmp_path / "c", "gdmil", time="days", event="dead")
-    with pytest.raises(UsageError, match="--freeze needs --finetune"):
+    with pytest.raises(UsageError, match="`freeze` needs `finetune`"):
         fit(cohort, tmp_path / "d", None, freeze=True)
     run = fit(cohort, tmp_path / "run", "patch", patch_epochs=1)
     with pytest.raises(DataError, match="needs cached pixels"):

@@ -6,13 +6,13 @@ from sklearn.metrics import log_loss
 from sklearn.utils.class_weight import compute_sample_weight
 from statsmodels.duration.hazard_regression import PHReg
 
-from featcache.mil.training.objectives import Classes, Numbers, Survival
+from featcache.mil.training.objectives import CoxObjective, CrossEntropyObjective, SquaredErrorObjective
 from tests.mil.helpers import outcome_of, planted
 
 
 def survival(time, event):
     table = pd.DataFrame({"patient_id": [f"p{each:03}" for each in range(len(time))], "days": time, "dead": event})
-    return Survival(outcome_of(table, "survival"))
+    return CoxObjective(outcome_of(table, "survival"))
 
 
 def loss_of(objective, outputs, *, patients=None, balanced=True):
@@ -71,22 +71,27 @@ def test_cross_entropy_equals_scikit_learn(balanced):
     logits = torch.randn(len(outcome), 3, generator=torch.Generator().manual_seed(0)).double()
     weights = compute_sample_weight("balanced" if balanced else None, outcome.values)
     expected = log_loss(outcome.values, logits.softmax(1), sample_weight=weights)
-    assert loss_of(Classes(outcome), logits.numpy(), balanced=balanced)[0] == pytest.approx(expected, rel=1e-5)
+    assert loss_of(CrossEntropyObjective(outcome), logits.numpy(), balanced=balanced)[0] == pytest.approx(
+        expected, rel=1e-5
+    )
 
 
 def test_an_undecided_weighted_model_gives_the_share_of_positives_in_training():
     outcome = outcome_of(planted()[1], "binary")
-    shift, _ = Classes(outcome).rescaling(torch.arange(30)[None], torch.zeros(1, 5, 2), balanced=True)
-    assert Classes.scores(shift).item() == pytest.approx(outcome.values[:30].mean())
+    shift, _ = CrossEntropyObjective(outcome).rescaling(torch.arange(30)[None], torch.zeros(1, 5, 2), balanced=True)
+    assert CrossEntropyObjective.scores(shift).item() == pytest.approx(outcome.values[:30].mean())
 
 
 @pytest.mark.parametrize(("spread", "expected"), [(0.01, 0.4), (3.0, 3.0)])
 def test_a_timid_classifier_is_stretched_so_that_the_class_shares_do_not_rank_the_patients(spread, expected):
-    objective, outputs = Classes(outcome_of(planted()[1], "binary")), torch.tensor([[[5, 6 - spread], [5, 6 + spread]]])
+    objective, outputs = (
+        CrossEntropyObjective(outcome_of(planted()[1], "binary")),
+        torch.tensor([[[5, 6 - spread], [5, 6 + spread]]]),
+    )
     shift, scale = objective.rescaling(torch.arange(30)[None], outputs, balanced=False)
-    log_odds = Classes.scores(outputs * scale + shift).logit().flatten()
+    log_odds = CrossEntropyObjective.scores(outputs * scale + shift).logit().flatten()
     assert log_odds.tolist() == pytest.approx([1 - expected, 1 + expected], abs=1e-3)
 
 
 def test_predicting_the_training_mean_has_a_squared_error_of_one():
-    assert loss_of(Numbers(outcome_of(planted()[1], "numeric")), np.zeros(48))[0] == pytest.approx(1)
+    assert loss_of(SquaredErrorObjective(outcome_of(planted()[1], "numeric")), np.zeros(48))[0] == pytest.approx(1)

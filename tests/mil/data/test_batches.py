@@ -22,7 +22,8 @@ def rngs(*seeds):
 
 def test_short_bags_come_whole_and_long_ones_sampled_in_order():
     bags, patients = numbered(), np.array([[4, 0, 1], [2, 3, 4]])
-    ((_, features, mask),) = batches.fetch(bags, [batches.sample(bags, patients, 10, rngs(0, 1))])
+    (batch,) = batches.fetch(bags, [batches.sample(bags, patients, 10, rngs(0, 1))])
+    features, mask = batch.features, batch.mask
     assert mask.sum(-1).tolist() == [[10, 1, 7], [10, 10, 10]]
     assert (features[..., 0] == torch.tensor(patients)[..., None])[mask].all()
     assert features[0, 2, :7, 1].tolist() == list(range(7))

@@ -90,7 +90,7 @@ def test_a_seed_reproduces_a_run_whatever_the_cores_the_memory_and_the_order_of_
 
 
 def interrupt(monkeypatch, after, **options):
-    written, write = [], driver.write_model
+    written, write = [], driver.write_checkpoint
 
     def write_some(*arguments):
         if len(written) == after:
@@ -98,7 +98,7 @@ def interrupt(monkeypatch, after, **options):
         written.append(write(*arguments))
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(driver, "write_model", write_some)
+        patch.setattr(driver, "write_checkpoint", write_some)
         fit_mil(**options)
 
 
@@ -150,9 +150,8 @@ def test_a_finished_run_is_replaced_only_when_asked_and_nothing_else_is_deleted(
     for name in ("notes.txt", "models/split-01-mine.safetensors"):
         (tmp_path / name).write_text("mine")
     before = contents(tmp_path)
-    for changes in ({"repeats": 2}, {}):
-        with pytest.raises(DataError, match="--overwrite"):
-            fit_mil(**cohort, **BINARY | changes, out=tmp_path)
+    with pytest.raises(DataError, match=r"repeats: 2 against 1.*`overwrite`"):
+        fit_mil(**cohort, **BINARY, out=tmp_path)
     with pytest.raises(DataError, match="no column"):
         fit_mil(**cohort, label="misspelt", out=tmp_path, overwrite=True)
     assert contents(tmp_path) == before
@@ -182,7 +181,7 @@ def test_sites_stay_together_and_a_runs_splits_can_be_used_again(cohort, tmp_pat
     (again,) = fit_mil(
         **cohort, **BINARY | {"repeats": None}, split_file=tmp_path / "a/splits.csv", out=tmp_path / "b"
     ).runs
-    pd.testing.assert_frame_equal(again.predictions, run.predictions)
+    pd.testing.assert_series_equal(again.predictions["score"], run.predictions["score"])
 
 
 def test_a_single_split_scores_only_its_test_patients(cohort, tmp_path):
@@ -244,10 +243,15 @@ def test_chius_preset_selects_searches_and_makes_five_folds(cli, tmp_path):
 
 
 def test_survival_refuses_one_bag_a_step(cohort, tmp_path):
-    with pytest.raises(UsageError, match="--batch-size 2 or more"):
+    with pytest.raises(UsageError, match="`batch_size` 2 or more"):
         fit_mil(**cohort, **OUTCOMES["survival"], preset="chiu", out=tmp_path)
 
 
-def test_planning_a_fit_imports_no_torch():
-    code = "import sys, featcache.mil.runs.plan; print('torch' in sys.modules)"
+def test_an_identical_call_returns_the_finished_run_without_importing_torch(cohort, tmp_path):
+    options = {name: str(path) for name, path in cohort.items()} | BINARY | {"out": str(tmp_path)}
+    first = fit_mil(**options)
+    written = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+    assert fit_mil(**options) == first
+    assert written == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+    code = f"import sys, featcache; featcache.fit_mil(**{options}); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -11,9 +11,8 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.planted import planted_bags
 from featcache.mil.data.bags import MemoryBags
 from featcache.mil.heads.registry import HEADS
-from featcache.mil.training.cross_validation import Task, cross_validate, fit_group, fit_splits, groups
-from featcache.mil.training.objectives import OBJECTIVES
-from featcache.mil.training.presets import schedules_for
+from featcache.mil.training.cross_validation import TrainingTask, cross_validate, fit_group, fit_splits, groups
+from featcache.mil.training.presets import head_configs
 from featcache_stats.common.errors import DataError
 from featcache_stats.splits import rotated_blocks
 from tests.mil.helpers import OUTCOMES, outcome_of, planted
@@ -28,8 +27,8 @@ def pooled_scores(bags, outcome, head, *, repeats=1, seed=0, **settings):
 
 def task_for(outcome, head, *candidates):
     short = {"hidden": 16, "epochs": 6, "epoch_steps": None, "patience": 2, "learning_rate": 0.003}
-    schedules = [schedules_for(head, short | each, {})[0] for each in candidates or [{}]]
-    return Task(HEADS[head], OBJECTIVES[outcome.loss](outcome), schedules, seed=0)
+    configs = [head_configs(HEADS[head], short | each, {})[0] for each in candidates or [{}]]
+    return TrainingTask.of(HEADS[head], outcome, configs, seed=0)
 
 
 def numbered(outcome):
@@ -187,7 +186,7 @@ def test_linear_is_scikit_learns_ridge_regression():
 
 def test_divergence_is_an_error_and_never_a_score():
     bags, table = planted()
-    with pytest.raises(DataError, match="diverged; lower --learning-rate"):
+    with pytest.raises(DataError, match="diverged; lower `learning_rate`"):
         pooled_scores(bags, outcome_of(table, "numeric"), "mean", learning_rate=1e30, epochs=2)
 
 

@@ -6,11 +6,11 @@ import pytest
 
 from featcache.cache.store import Cache
 from featcache.commands.fit_mil import fit_mil
-from featcache.commands.mil_options import SelectionOptions, SlideOptions
-from featcache.mil.data.cohort import gather, slide_kind
-from featcache_stats.api import TableOptions
+from featcache.mil.data.cohort import cached_records, gather
+from featcache.mil.data.rules import PatchRules, SlideRules, slide_kind
 from featcache_stats.clinical.patients import read_patients
 from featcache_stats.common.errors import DamagedSlideError, DataError
+from featcache_stats.options import TableOptions
 from tests.mil.helpers import OUTCOMES, QUICK, add_slide, planted, write_cache
 
 DIAGNOSTIC, FROZEN, NORMAL = (f"TCGA-CS-4938-{each}.6660D726" for each in ("01Z-00-DX1", "01A-01-TS1", "11A-01-BS1"))
@@ -21,7 +21,10 @@ def gathered(cache, slides, table=None, where=(), **options):
     for place, (slide_id, patient) in enumerate(slides.items()):
         add_slide(cache, slide_id, np.full((2, 3), place), record={"patient_id": patient})
     patients = table and read_patients(TableOptions(table=[pd.DataFrame(table)], where=where))
-    return gather(Cache(cache).open_set(), patients, SlideOptions(where=where, **options), SelectionOptions())
+    feature_set, rules = Cache(cache).open_set(), SlideRules(**options)
+    records = cached_records(feature_set)
+    rules.check(records)
+    return gather(feature_set, records, patients, rules, PatchRules())
 
 
 def bags(cohort):
@@ -40,7 +43,7 @@ def test_a_slide_that_where_drops_does_not_come_back_through_the_manifest(tmp_pa
     table = {"patient_id": ["a", "a", "b"], "slide_id": ["s1", "s2", "s3"], "stain": ["HE", "Ki67", "Ki67"]}
     cohort = gathered(tmp_path, {"s1": "a", "s2": "a", "s3": "b"}, table, where=["stain=HE"])
     assert bags(cohort) == {"a": ["s1"]}
-    with pytest.raises(DataError, match="s1: not in the patient's rows of the column slide_id"):
+    with pytest.raises(DataError, match="s1: row not picked"):
         gathered(tmp_path / "only HE", {"s1": "a"}, table, where=["stain=Ki67"])
 
 
@@ -84,7 +87,7 @@ def test_the_real_names_of_the_glioma_cohort_are_all_diagnostic(shared_data):
 
 
 def test_a_pattern_that_matches_nothing_is_an_error(tmp_path):
-    with pytest.raises(DataError, match='--exclude-slides: no slide matches "frozn"; did you mean "frozen"'):
+    with pytest.raises(DataError, match='`exclude_slides`: no slide matches "frozn"; did you mean "frozen"'):
         gathered(tmp_path, {"s1": None}, exclude_slides=["frozn"])
 
 

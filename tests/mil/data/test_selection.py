@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from featcache.cache.store import Cache
-from featcache.commands.mil_options import SelectionOptions, SlideOptions
 from featcache.mil.data.cohort import gather
+from featcache.mil.data.rules import PatchRules, SlideRules
 from featcache.mil.data.selection import select
 from featcache_stats.common.errors import DataError
 from tests.mil.helpers import add_slide, grid
@@ -24,7 +24,7 @@ def feature_set(tmp_path_factory):
 
 def selected(feature_set, slide_id="measured", **rules):
     removed = Counter()
-    return select(feature_set, feature_set.record(slide_id), SelectionOptions(**rules), removed).rows.tolist(), removed
+    return select(feature_set, feature_set.record(slide_id), PatchRules(**rules), removed).rows.tolist(), removed
 
 
 @pytest.mark.parametrize(
@@ -50,9 +50,9 @@ def test_patches_come_row_by_row_or_in_a_fixed_shuffle(feature_set):
 @pytest.mark.parametrize(
     ("rules", "message"),
     [
-        ({"min_focus": 50}, '--min-focus needs the measure "focus", which slide "imported"'),
+        ({"min_focus": 50}, '`min_focus` needs the measure "focus", which slide "imported"'),
         ({"spatial_order": True}, "needs the positions"),
-        ({"with_pixels": True}, "--keep-pixels"),
+        ({"with_pixels": True}, "keep.pixels"),
     ],
 )
 def test_a_rule_that_needs_what_a_slide_lacks_says_so(feature_set, rules, message):
@@ -63,10 +63,11 @@ def test_a_rule_that_needs_what_a_slide_lacks_says_so(feature_set, rules, messag
 def test_a_patient_left_with_no_patch_is_counted_and_a_cohort_left_with_none_is_an_error(tmp_path):
     for slide_id, focus in (("blurred", 1), ("sharp", 99)):
         add_slide(tmp_path, slide_id, np.full((4, 2), focus), quality={"focus": np.full(4, focus)})
-    cohort = gather(Cache(tmp_path).open_set(), None, SlideOptions(), SelectionOptions(min_focus=50))
+    feature_set = Cache(tmp_path).open_set()
+    cohort = gather(feature_set, feature_set.records(), None, SlideRules(), PatchRules(min_focus=50))
     assert (list(cohort.patients), cohort.excluded_patients) == (
         ["sharp"],
         {"no patch left by the selection": ["blurred"]},
     )
     with pytest.raises(DataError, match=r"leaves no patch \(focus at most 100 removed 8\)"):
-        gather(Cache(tmp_path).open_set(), None, SlideOptions(), SelectionOptions(min_focus=100))
+        gather(feature_set, feature_set.records(), None, SlideRules(), PatchRules(min_focus=100))

@@ -30,10 +30,12 @@ def test_new_patients_get_the_mean_and_spread_of_all_models_from_a_moved_run(cli
     )
     by_model, means = [], np.array([bag.mean(0, dtype=float) for bag in bags])
     for path in run.folder.glob("models/*"):
-        held = {name.removeprefix("head."): value[0] for name, value in load_file(path).items()}
-        standardised = (means - held["project.centre"]) * held["project.factor"].T
+        held = {
+            name.removeprefix("head.").removeprefix("network."): value[0] for name, value in load_file(path).items()
+        }
+        standardised = (means - held["centre"]) * held["factor"].T
         hidden = np.maximum(standardised @ held["project.weight"] + held["project.bias"], 0)
-        logits = (hidden @ held["decide.weight"] + held["decide.bias"]) * held["sharpness"]
+        logits = (hidden @ held["output_layer.weight"] + held["output_layer.bias"]) * held["inverse_temperature"]
         by_model.append(softmax(logits * held["scale"] + held["shift"], axis=1)[:, 1])
     found = pd.read_csv(tmp_path / "p.csv")
     assert found["score"].tolist() == pytest.approx(np.mean(by_model, 0), abs=1e-5)
@@ -118,7 +120,14 @@ def test_a_run_of_another_format_or_with_a_damaged_model_is_refused(run, cohort,
         predict(copy, cohort["cache"], out=tmp_path / "p.csv")
 
 
-def test_the_output_never_replaces_an_input(run, cohort):
+def test_the_output_replaces_only_earlier_scores(run, cohort, tmp_path):
     for out in (cohort["table"], run.folder / "predictions.csv"):
-        with pytest.raises(DataError, match="would replace"):
-            predict(run.folder, **cohort, out=out)
+        with pytest.raises(DataError, match="not known to be a table of scores"):
+            predict(run.folder, cohort["cache"], out=out)
+    released = tmp_path / "scores.csv"
+    released.write_text("patient_id,score,spread,models,predicts,threshold,origin\n")
+    for _ in range(2):
+        assert len(predict(run.folder, cohort["cache"], out=released).predictions) == 48
+    (tmp_path / "link.csv").symlink_to(released)
+    with pytest.raises(DataError, match="is a link"):
+        predict(run.folder, cohort["cache"], out=tmp_path / "link.csv")

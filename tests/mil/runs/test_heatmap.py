@@ -89,7 +89,7 @@ def test_imported_slides_are_drawn_as_far_as_they_can_be(run, tmp_path, caplog):
     bare, microns = heatmap(run.folder, cache, ["bare", "microns"], out=tmp_path / "maps").slides
     assert json.loads(bare.geojson.read_text())["features"][0]["geometry"]["coordinates"][0][2] == [448, 448]
     assert (microns.geojson, microns.image.exists()) == (None, True)
-    assert "--slide-mpp" in caplog.text
+    assert "`slide_mpp`" in caplog.text
 
 
 def test_a_patient_stands_for_all_of_their_slides(run, tmp_path):

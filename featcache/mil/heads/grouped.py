@@ -1,0 +1,118 @@
+"""The fast path that a head may offer: one object holds a group of independent models, so that splits train at once.
+
+Every parameter has the model as its first axis. Shapes name `g` models, `b` bags, `k` patches, `d` features, `h`
+hidden units and `c` outputs.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+# Attention that can sharpen quickly finds a few telling patches before the head has learnt its patients by heart.
+ATTENTION_GAIN = 8
+
+
+class GroupRNG:
+    """One random stream for each model, so that no model depends on the others in its group."""
+
+    def __init__(self, seeds: Sequence[int]) -> None:
+        self._generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+
+    def __len__(self) -> int:
+        return len(self._generators)
+
+    def uniform(self, *shape: int) -> Tensor:
+        """Draw (g, *shape) values between 0 and 1."""
+        return torch.stack([torch.rand(shape, generator=generator) for generator in self._generators])
+
+
+@dataclass(frozen=True)
+class Standardisation:
+    """What each model subtracts from the features, and then multiplies them by."""
+
+    centre: Tensor  # (g, 1, d)
+    factor: Tensor  # (g, d, 1)
+
+    def apply(self, values: Tensor) -> Tensor:
+        """Standardise (g, ..., d) values."""
+        return ((values.flatten(1, -2) - self.centre) * self.factor.mT).view_as(values)
+
+
+class GroupLinear(nn.Module):
+    """A linear layer for each model. `gain` scales the initial weights; at 1 the layer keeps its input's variance."""
+
+    def __init__(self, rng: GroupRNG, inputs: int, outputs: int, *, gain: float = 0.5) -> None:
+        super().__init__()
+        self.weight = nn.Parameter((2 * rng.uniform(inputs, outputs) - 1) * gain * (3 / inputs) ** 0.5)
+        self.bias = nn.Parameter(torch.zeros(len(rng), 1, outputs))
+
+    def forward(self, values: Tensor, standardisation: Standardisation | None = None) -> Tensor:
+        """Apply the layer to (g, ..., inputs) values. A standardisation is folded into it, and so costs nothing."""
+        weight: Tensor = self.weight
+        bias: Tensor = self.bias
+        if standardisation is not None:
+            weight = weight * standardisation.factor
+            bias = bias - standardisation.centre @ weight
+        return torch.baddbmm(bias, values.flatten(1, -2), weight).unflatten(1, values.shape[1:-1])
+
+
+class GroupedHead(nn.Module, ABC):
+    """A head that holds a model for each stream of `rng`. Without one it is a plain head, seeded by torch."""
+
+    def __init__(
+        self, *, width: int, outputs: int, hidden: int, dropout: float = 0.0, rng: GroupRNG | None = None
+    ) -> None:
+        super().__init__()
+        self.rng = rng or GroupRNG([int(torch.randint(2**31, ()))])
+        self.dropout = dropout
+        self.build(width, outputs, hidden)
+
+    @abstractmethod
+    def build(self, width: int, outputs: int, hidden: int) -> None:
+        """Make the layers, drawing their weights from `self.rng`."""
+
+    @abstractmethod
+    def forward_group(
+        self, features: Tensor, mask: Tensor, coords: Tensor | None, standardisation: Standardisation | None
+    ) -> tuple[Tensor, Tensor]:
+        """Take (g, b, k, d) features that are yet to be standardised to (g, b, c) outputs and (g, b, k) attention.
+
+        `mask` is true for a bag's patches, which come first, and false for the padding after them.
+        """
+
+    def forward(self, features: Tensor, mask: Tensor, coords: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Apply the only model to a plain batch of (b, k, d) features."""
+        outputs, attention = self.forward_group(
+            features[None], mask[None], None if coords is None else coords[None], None
+        )
+        return outputs[0], attention[0]
+
+    @property
+    def drops(self) -> bool:
+        return self.training and self.dropout > 0
+
+    def dropped(self, values: Tensor) -> Tensor:
+        """Apply dropout while training."""
+        if not self.drops:
+            return values
+        kept = self.rng.uniform(*values.shape[1:]).to(values.device) >= self.dropout
+        return values * kept / (1 - self.dropout)
+
+
+def masked_softmax(logits: Tensor, mask: Tensor) -> Tensor:
+    """Take the softmax over the last axis, giving nothing to the padding."""
+    return logits.masked_fill(~mask, -torch.inf).softmax(-1)
+
+
+def weighted_sum(weights: Tensor, values: Tensor) -> Tensor:
+    """Sum (..., k, h) values with (..., k) weights."""
+    return (weights.unsqueeze(-2) @ values).squeeze(-2)
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the mean of each bag of (g, b, k, h) values, and each patch's share in it."""
+    shares = mask / mask.sum(-1, keepdim=True)
+    return (values.squeeze(2) if values.shape[2] == 1 else weighted_sum(shares, values)), shares

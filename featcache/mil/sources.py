@@ -1,0 +1,128 @@
+"""Where bags come from: cached features, or cached pixels through a tuned encoder. Nothing else asks which."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from torch import Tensor
+
+from featcache.cache.store import FeatureSet
+from featcache.encoders.devices import choose_devices
+from featcache.mil.data.bags import Bags, BagSubset
+from featcache.mil.data.cohort import Patient
+from featcache.mil.data.loading import BagReader
+from featcache.mil.data.signatures import SlideSignatures
+from featcache.mil.finetune.config import FinetuneConfig
+from featcache.mil.heads.registry import HeadSpec
+from featcache.mil.training.cross_validation import SplitModel, TrainingTask, fit_group, fit_splits, groups
+from featcache.mil.training.estimate import TrainingTimer
+from featcache.mil.training.streams import side_by_side
+from featcache_stats.common.deferred import deferred
+from featcache_stats.splits import Split
+
+if TYPE_CHECKING:
+    from featcache.mil.finetune import tuner
+else:
+    tuner = deferred("featcache.mil.finetune.tuner")
+
+R = TypeVar("R")
+
+EncoderWeights = Callable[[int], Mapping[str, Tensor]]
+"""From the number of a split to the weights of its tuned encoder."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resources:
+    """What a computation runs on, which does not change its result."""
+
+    device: str
+    memory: float  # GB of features, past which they go to a file in `scratch`
+    scratch: Path
+    encoder: Any = None  # the folder or module of an encoder to tune, which no run can name
+
+
+class BagSource(ABC):
+    """The bags of some patients."""
+
+    @abstractmethod
+    def train(
+        self, task: TrainingTask, patients: Sequence[Patient], splits: Mapping[int, Split]
+    ) -> Generator[SplitModel, None, None]:
+        """Return the models of splits that index `patients`. What cannot start fails here, before any is trained."""
+
+    @abstractmethod
+    def apply(self, work: Callable[[int, Bags], R], numbers: Sequence[int], weights: EncoderWeights) -> Iterator[R]:
+        """Yield `work(number, bags)` with the bags as each of these splits' models sees them, in any order."""
+
+
+class FeatureSource(BagSource):
+    """Features that all splits share."""
+
+    def __init__(self, bags: Bags, patients: Sequence[Patient] = ()) -> None:
+        self._bags = bags
+        self._places = {patient.id: place for place, patient in enumerate(patients)}
+
+    def train(
+        self, task: TrainingTask, patients: Sequence[Patient], splits: Mapping[int, Split]
+    ) -> Generator[SplitModel, None, None]:
+        bags = BagSubset(self._bags, [self._places[patient.id] for patient in patients])
+        sizes = [len(splits[min(group)].train) for group in groups(task, bags, splits)]
+        return fit_splits(task, bags, splits, TrainingTimer(task.configs, sizes).step)
+
+    def apply(self, work: Callable[[int, Bags], R], numbers: Sequence[int], weights: EncoderWeights) -> Iterator[R]:
+        return side_by_side(lambda number, _: work(number, self._bags), numbers, self._bags.device)
+
+
+class PixelSource(BagSource):
+    """Features that each split makes with an encoder of its own."""
+
+    def __init__(self, reader: BagReader, config: FinetuneConfig, encoder: Any, *, with_coords: bool) -> None:
+        self._reader = reader
+        self._config = config
+        self._encoder = encoder
+        self._with_coords = with_coords
+
+    def _tuner(self, patients: Sequence[Patient]) -> "tuner.Tuner":
+        reader = BagReader(self._reader.feature_set, patients, self._reader.device)
+        coords = reader.coords() if self._with_coords else None
+        return tuner.Tuner(self._config, reader.feature_set, patients, reader.device, self._encoder, coords)
+
+    def train(
+        self, task: TrainingTask, patients: Sequence[Patient], splits: Mapping[int, Split]
+    ) -> Generator[SplitModel, None, None]:
+        tuning = self._tuner(patients)
+        tuning.announce(task, splits)
+        return (
+            fit_group(task, tuning.bags(task, number, split), {number: split})[0] for number, split in splits.items()
+        )
+
+    def apply(self, work: Callable[[int, Bags], R], numbers: Sequence[int], weights: EncoderWeights) -> Iterator[R]:
+        tuning = self._tuner(self._reader.patients)
+        return (work(number, tuning.saved(weights(number))) for number in numbers)
+
+
+@contextmanager
+def open_source(
+    feature_set: FeatureSet,
+    patients: Sequence[Patient],
+    head: HeadSpec,
+    finetuning: FinetuneConfig,
+    resources: Resources,
+    *,
+    signatures: SlideSignatures,
+    only_means: bool = False,
+    views: int = 0,
+) -> Iterator[BagSource]:
+    """Open the patients' bags for a head. `only_means` and `views` say how much of cached features is needed."""
+    reader = BagReader(feature_set, patients, choose_devices(resources.device)[0], signatures.offer)
+    if finetuning.finetune:
+        yield PixelSource(reader, finetuning, resources.encoder, with_coords=head.uses_coords)
+    elif only_means:
+        yield FeatureSource(reader.means(), patients)
+    else:
+        with reader.patches(views=views, memory=resources.memory, scratch=resources.scratch) as bags:
+            bags.coords = reader.coords() if head.uses_coords else None
+            yield FeatureSource(bags, patients)
