@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from featcache.cache.slide import SlideRecord
-from featcache.cache.stamp_names import stamp_name, stamp_pools_otherwise
+from featcache.cache.stamp_names import stamp_extractor, stamp_pools_otherwise
 from featcache.cache.store import FeatureSet
 from featcache.cache.transfer import Exported
 from featcache.cache.wrong_colours import with_wrong_colours_marked
@@ -88,7 +88,7 @@ def _write_stamp(file: h5py.File, features: FeatureSet, record: SlideRecord) -> 
     file["coords"] = (features.whole(record, "coords") * microns).astype(np.float32)
     side = embedding["patch_size"] * embedding["mpp"] if "mpp" in embedding else record.footprint * microns
     sizes = _known(tile_size_um=round(side, 3), tile_size_px=embedding.get("patch_size"))
-    extractor = stamp_name(embedding, record.dimension) or embedding["encoder"]
+    extractor = stamp_extractor(embedding) or embedding["encoder"]
     file.attrs.update(sizes, unit="um", feat_type="tile", extractor=extractor)
 
 
@@ -121,8 +121,7 @@ def _warn(features: FeatureSet, records: Mapping[str, SlideRecord], layout: str)
         log.warning(
             "Only a sample of the patches is cached for %s: %s", counted(len(partial), "slide"), examples(partial)
         )
-    dimension = max((record.dimension for record in records.values()), default=0)
-    if layout == "stamp" and stamp_pools_otherwise(features.recipe.embedding, dimension):
+    if layout == "stamp" and stamp_pools_otherwise(features.recipe.embedding):
         advice = "for its slide encoders, extract with --pooling class"
         log.warning(spelled(f"STAMP takes only this encoder's class token, and these features differ; {advice}"))
 

@@ -1,39 +1,38 @@
-"""The names by which STAMP knows patch encoders. Its slide encoders accept features under no other name."""
+"""STAMP's name for a set's encoder. Its slide encoders accept features under no other name."""
 
 from collections.abc import Mapping
 from typing import Any
 
-# For each of STAMP's names: the width of its vectors, which tells one pooling from another, and what the encoder is
-# called on Hugging Face, in featcache and in TRIDENT.
-_EXTRACTORS = {
-    "uni": (1024, "mahmoodlab/uni", "uni-v1"),
-    "uni2": (1536, "mahmoodlab/uni2-h", "uni2-h", "uni-v2"),
-    "virchow": (1280, "paige-ai/virchow"),
-    "virchow-full": (2560, "paige-ai/virchow", "virchow"),
-    "virchow2": (1280, "paige-ai/virchow2"),
-    "gigapath": (1536, "prov-gigapath/prov-gigapath", "prov-gigapath"),
-    "h-optimus-0": (1536, "bioptimus/h-optimus-0", "hoptimus0"),
-    "h-optimus-1": (1536, "bioptimus/h-optimus-1", "hoptimus1"),
-    "mstar": (1024, "wangyh/mstar"),
-    "red-dino": (1024, "snarcy/reddino-large", "reddino-large"),
-    "plip": (512, "vinid/plip"),
-    "conch": (512, "mahmoodlab/conch", "conch-v1"),
-    "conch1_5": (768, "mahmoodlab/conchv1-5", "conch-v15"),
+from featcache.encoders.registry import Entry, find_entry, stamp_name
+
+# TRIDENT's names, which imported sets carry, where they are neither featcache's nor STAMP's.
+_TRIDENT_TO_STAMP = {
+    "uni_v1": "uni",
+    "uni_v2": "uni2",
+    "hoptimus0": "h-optimus-0",
+    "hoptimus1": "h-optimus-1",
+    "conch_v1": "conch",
+    "conch_v15": "conch1_5",
 }
 
 
-def _candidates(embedding: Mapping[str, Any]) -> dict[str, int]:
-    encoder = str(embedding["encoder"]).lower().replace("_", "-")
-    return {name: width for name, (width, *others) in _EXTRACTORS.items() if encoder in (name, *others)}
+def _entry(embedding: Mapping[str, Any]) -> Entry | None:
+    return find_entry(str(embedding["encoder"]))
 
 
-def stamp_name(embedding: Mapping[str, Any], dimension: int) -> str | None:
+def stamp_extractor(embedding: Mapping[str, Any]) -> str | None:
     """Return STAMP's name for these features, if it has one."""
-    if embedding.get("pooling") == "mean":  # as wide as the class token, which is what STAMP takes
-        return None
-    return next((name for name, width in _candidates(embedding).items() if width == dimension), None)
+    if not embedding.get("imported"):
+        return stamp_name(embedding)
+    entry = _entry(embedding)
+    if entry is None:
+        return _TRIDENT_TO_STAMP.get(embedding["encoder"])
+    # Files do not state their pooling, but the class token alone is half as wide as it is with the patches' mean.
+    poolings = {entry.width // 2: "class"} if entry.pooling == "class+mean" else {}
+    return entry.stamp.get((poolings | {entry.width: entry.pooling}).get(embedding["dimension"], ""))
 
 
-def stamp_pools_otherwise(embedding: Mapping[str, Any], dimension: int) -> bool:
-    """Say whether STAMP knows the encoder, but not with this pooling."""
-    return bool(_candidates(embedding)) and stamp_name(embedding, dimension) is None
+def stamp_pools_otherwise(embedding: Mapping[str, Any]) -> bool:
+    """Say whether STAMP knows the encoder's class token, and these features are something else."""
+    entry = _entry(embedding)
+    return entry is not None and "class" in entry.stamp and stamp_extractor(embedding) is None

@@ -173,19 +173,25 @@ def test_a_slide_encoders_vector_is_a_bag_of_one_without_a_position(folder, root
 
 
 @pytest.mark.parametrize(
-    ("encoder", "dimension", "extractor"),
+    ("encoder", "pooling_or_width", "extractor"),
     [
-        ("MahmoodLab/UNI2-h", 1536, "uni2"),
+        ("MahmoodLab/UNI2-h", "class", "uni2"),
+        ("paige-ai/Virchow", "class", "virchow"),
+        ("paige-ai/Virchow", "class+mean", "virchow-full"),
+        ("paige-ai/Virchow2", "class+mean", "paige-ai/Virchow2"),
+        ("owkin/phikon", "class", "owkin/phikon"),
         ("uni_v1", 1024, "uni"),
-        ("paige-ai/Virchow", 1280, "virchow"),
-        ("paige-ai/Virchow", 2560, "virchow-full"),
-        ("paige-ai/Virchow2", 1280, "virchow2"),
-        ("paige-ai/Virchow2", 2560, "paige-ai/Virchow2"),
-        ("owkin/phikon", 768, "owkin/phikon"),
+        ("uni2-h", 1536, "uni2"),
+        ("virchow", 1280, "virchow"),
+        ("virchow", 2560, "virchow-full"),
+        ("ctranspath", 768, "ctranspath"),
     ],
 )
-def test_stamp_gets_its_own_name_for_an_encoder(cli, root, tmp_path, encoder, dimension, extractor):
-    Cache(root).create_set("set", Recipe({"encoder": encoder}, {})).commit(slide_record(), slide_data(2, dimension))
+def test_stamp_gets_its_own_name_for_an_encoder(cli, root, tmp_path, encoder, pooling_or_width, extractor):
+    embedding = {"encoder": encoder, "pooling": pooling_or_width}
+    if isinstance(pooling_or_width, int):
+        embedding = {"encoder": encoder, "imported": True, "dimension": pooling_or_width}
+    Cache(root).create_set("set", Recipe(embedding, {})).commit(slide_record(), slide_data(2))
     notices = cli("export", root, "--out", tmp_path / "out", "--layout", "stamp").stderr
     with h5py.File(tmp_path / "out/a.h5") as file:
         assert file.attrs["extractor"] == extractor
