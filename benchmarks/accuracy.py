@@ -33,7 +33,7 @@ def row(name: str, cohort: Callable[[int], Cohort], *, seeds: int, repeats: int,
     found: dict[str, list[float]] = {head: [] for head in heads}
     for seed in range(seeds):
         bags, labels = cohort(seed)
-        table = pd.DataFrame({"patient_id": [f"p{each:04}" for each in range(len(bags))], "label": labels})
+        table = pd.DataFrame({"patient_id": [f"p{number:04}" for number in range(len(bags))], "label": labels})
         (outcome,) = read_outcomes(read_patients(TableOptions(table=[table])), OutcomeOptions(label=["label"]))
         splits = rotated_blocks(outcome, repeats=repeats, seed=seed)
         for head in heads:
@@ -56,12 +56,10 @@ def musk() -> None:
 @cache
 def _tissue() -> tuple[np.ndarray, np.ndarray]:
     """Embed 8 flips and turns of each real patch. Return the (patches, 8, 512) features, and which are tumour."""
-    paths, encoder = (
-        sorted((SHARED / "patches" / "crc_val_he").glob("*.jpg")),
-        load_encoder(resolve("resnet18"), patch_size=224),
-    )
+    paths = sorted((SHARED / "patches" / "crc_val_he").glob("*.jpg"))
+    encoder = load_encoder(resolve("resnet18"), patch_size=224)
     images = np.stack([np.asarray(Image.open(path).convert("RGB").resize((224, 224))) for path in paths])
-    views = [np.rot90(each, turns, (1, 2)) for each in (images, images[:, ::-1]) for turns in range(4)]
+    views = [np.rot90(side, turns, (1, 2)) for side in (images, images[:, ::-1]) for turns in range(4)]
     features = np.stack([encoder.embed(np.ascontiguousarray(view)) for view in views], axis=1)
     return features.astype(np.float16), np.array([path.name.startswith("TUM") for path in paths])
 
@@ -70,7 +68,9 @@ def patches() -> None:
     """The bags are drawn from 70 patches, so the same patch is on both sides of a split: this tests pooling only."""
 
     def cohort(seed: int) -> Cohort:
-        (features, tumour), rng, bags = _tissue(), np.random.default_rng(seed), []
+        features, tumour = _tissue()
+        rng = np.random.default_rng(seed)
+        bags = []
         for patient in range(80):
             mixture = rng.dirichlet(np.full((~tumour).sum(), 0.2))
             chosen = rng.choice(np.flatnonzero(~tumour), 50, p=mixture)

@@ -21,7 +21,9 @@ from featcache.synthetic.smears import draw_smear
 
 FOLDER = Path(__file__).parent / "data" / "chiu"
 MEASURES = ("UAR", "F1", "accuracy", "AUC")
-PATIENTS, FIELDS, FIELD = 60, (5, 5), 64
+PATIENTS = 60
+FIELDS = (5, 5)
+FIELD = 64
 
 GDMIL = {"finetune": "gdmil"}
 AVERAGE_POOLING = {"finetune": "patch", "head": "mean"}  # a row of Table II for each encoder; the rest use the last
@@ -74,7 +76,7 @@ class Study:
 
 def reduced(out: Path) -> Study:
     """A third of the patients have the mutation, which shows in a quarter of their sharp, cell-rich patches."""
-    table = pd.DataFrame({"patient_id": [f"smear-{each:02}" for each in range(PATIENTS)]})
+    table = pd.DataFrame({"patient_id": [f"smear-{number:02}" for number in range(PATIENTS)]})
     table["mutation"] = (table.index % 3 == 0).astype(int)
     for seed, (patient, mutated) in enumerate(table.itertuples(index=False)):
         if not (path := out / "slides" / f"{patient}.svs").exists():
@@ -110,12 +112,12 @@ def main() -> None:
     study.extract()
     encoder = study.encoders[-1]
     if given.only != "III":
-        pooled = {f"{each} + average pooling": (each, AVERAGE_POOLING) for each in study.encoders}
+        pooled = {f"{name} + average pooling": (name, AVERAGE_POOLING) for name in study.encoders}
         print_table(
-            "Table II", study, pooled | {name.format(encoder): (encoder, each) for name, each in TABLE_II.items()}
+            "Table II", study, pooled | {name.format(encoder): (encoder, options) for name, options in TABLE_II.items()}
         )
     if given.only != "II":
-        print_table("Table III", study, {name: (encoder, each) for name, each in TABLE_III.items()})
+        print_table("Table III", study, {name: (encoder, options) for name, options in TABLE_III.items()})
 
 
 if __name__ == "__main__":

@@ -29,11 +29,15 @@ from featcache.synthetic.tissue import draw_tissue
 from featcache_stats.common.options import parse
 
 FOLDER = Path(__file__).parent / "data" / "finetuning"
-PATIENTS, PATCHES, ROUNDS = 16, 8, 2
+PATIENTS = 16
+PATCHES = 8
+ROUNDS = 2
 
 
 def cohort(scratch: Path) -> dict[str, Any]:
-    table = pd.DataFrame({"patient_id": [f"p{each:02}" for each in range(PATIENTS)], "dense": np.arange(PATIENTS) % 2})
+    table = pd.DataFrame(
+        {"patient_id": [f"p{number:02}" for number in range(PATIENTS)], "dense": np.arange(PATIENTS) % 2}
+    )
     for seed, (patient, dense) in enumerate(table.itertuples(index=False)):
         if not (path := FOLDER / "slides" / f"{patient}.svs").exists():
             write_slide(path, draw_tissue(896, 448, mpp=1, seed=seed, nuclei=1500 + 500 * dense, fill=1), mpp=1)
@@ -51,7 +55,8 @@ def step(scratch: Path) -> Iterator[Row]:
     task = TrainingTask.of(HEADS["mean"], plan.outcome, [config], 0)
     split = plan.splits[0]
     bags = Tuner(settings.finetuning, plan.feature_set, plan.patients, device).bags(task, 1, split)
-    plain, ends = ready_step(device), []
+    plain = ready_step(device)
+    ends = []
 
     def mark() -> None:
         if device.type != "cpu":
@@ -91,7 +96,8 @@ def ready_step(device: torch.device) -> Callable[[], None]:
 
 def freeze(scratch: Path) -> Iterator[Row]:
     """Whole fits of four splits, with the same epochs and no augmentation."""
-    options, seconds = cohort(scratch) | {"finetune": "patch", "patch_epochs": 3, "device": "cpu"}, []
+    options = cohort(scratch) | {"finetune": "patch", "patch_epochs": 3, "device": "cpu"}
+    seconds = []
     fit_mil(**options | {"finetune": None}, out=scratch / "imports")
     for frozen in (False, True):
         started = time.perf_counter()

@@ -10,29 +10,34 @@ from torch.nn import functional
 
 from featcache_stats.splits import Split
 
-EPOCHS, PATIENCE, LEARNING_RATE = 20, 10, 1e-3
+EPOCHS = 20
+PATIENCE = 10
+LEARNING_RATE = 0.001
 
 
 class GatedAttention(nn.Module):
     def __init__(self, width: int, size: int = 128) -> None:
         super().__init__()
-        self.content, self.gate = nn.Linear(width, size), nn.Linear(width, size)
-        self.attend, self.decide = nn.Linear(size, 1), nn.Linear(width, 2)
+        self.content = nn.Linear(width, size)
+        self.gate = nn.Linear(width, size)
+        self.attend = nn.Linear(size, 1)
+        self.output_layer = nn.Linear(width, 2)
 
     def forward(self, bag: Tensor) -> Tensor:
         attention = self.attend(self.content(bag).tanh() * self.gate(bag).sigmoid()).softmax(0)
-        return self.decide(attention.T @ bag)
+        return self.output_layer(attention.T @ bag)
 
 
 def train_split(bags: Sequence[Tensor], labels: Tensor, split: Split) -> tuple[np.ndarray, int]:
     """Return the test patients' probabilities at the best epoch, and the number of steps taken."""
     torch.manual_seed(0)
-    model, rng = GatedAttention(bags[0].shape[1]), np.random.default_rng(0)
+    model = GatedAttention(bags[0].shape[1])
+    rng = np.random.default_rng(0)
     adam = torch.optim.Adam(model.parameters(), LEARNING_RATE)
 
     @torch.no_grad()
     def logits(patients: np.ndarray) -> Tensor:
-        return torch.cat([model(bags[each]) for each in patients])
+        return torch.cat([model(bags[patient]) for patient in patients])
 
     losses: list[float] = []
     while len(losses) < EPOCHS and (not losses or len(losses) - 1 - np.argmin(losses) < PATIENCE):

@@ -31,16 +31,20 @@ def planted_bags(
 
 
 def planted_table(patients: int) -> pd.DataFrame:
-    return pd.DataFrame({"patient_id": [f"p{each:04}" for each in range(patients)], "label": np.arange(patients) % 2})
+    return pd.DataFrame(
+        {"patient_id": [f"p{number:04}" for number in range(patients)], "label": np.arange(patients) % 2}
+    )
 
 
 def planted_cache(patients: int) -> tuple[Path, Path]:
     """Return the cache and the table of a cohort with 2,000 × 512 features each, writing them if need be."""
-    cache, table = DATA / f"planted-{patients}", DATA / f"planted-{patients}.csv"
+    cache = DATA / f"planted-{patients}"
+    table = DATA / f"planted-{patients}.csv"
     if not table.exists():
         feature_set = Cache(cache).create_set("planted", Recipe({"encoder": "planted"}, {}))
         coords = SIDE * np.column_stack(np.divmod(np.arange(2000), 50)[::-1])
-        thumbnail, labels = np.full((800, 1000, 3), 230, np.uint8), planted_table(patients)
+        thumbnail = np.full((800, 1000, 3), 230, np.uint8)
+        labels = planted_table(patients)
         for name, bag in zip(labels["patient_id"], planted_bags(patients), strict=True):
             record = SlideRecord(slide_id=name, fingerprint=name, footprint=SIDE, width=50 * SIDE, height=40 * SIDE)
             feature_set.commit(record, SlideData(features=bag, coords=coords, thumbnail=thumbnail))

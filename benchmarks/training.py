@@ -23,14 +23,17 @@ from featcache.cache.store import Cache
 from featcache.commands.fit_mil import FitOptions, plan_runs
 from featcache_stats.common.errors import counted
 
-PATIENTS, SPLITS, BASELINE_SPLITS = 296, 32, 2
+PATIENTS = 296
+SPLITS = 32
+BASELINE_SPLITS = 2
 
 
 def command(*words: object) -> tuple[float, float]:
     """Return a command's seconds and its peak memory in GB."""
     start = time.perf_counter()
     program = [Path(sys.executable).with_name("featcache"), *map(str, words)]
-    process, peak = psutil.Popen(program, stdout=subprocess.DEVNULL), 0
+    process = psutil.Popen(program, stdout=subprocess.DEVNULL)
+    peak = 0
     while process.poll() is None:
         peak = max(peak, process.memory_info().rss)
         time.sleep(0.02)
@@ -56,11 +59,14 @@ def means(scratch: Path) -> Iterator[Row]:
 
 def abmil(scratch: Path) -> Iterator[Row]:
     """The run's own test scores are compared with the baseline's on the same splits, and then the run is applied."""
-    run, (cache, table) = scratch / "run", planted_cache(PATIENTS)
+    run = scratch / "run"
+    cache, table = planted_cache(PATIENTS)
     seconds, peak, metrics = fit(run, "abmil")
     (same,) = plan_runs(FitOptions(cache, table=[table], label=["label"], head="abmil", out=run))
-    feature_set, outcome, splits = Cache(cache).open_set(), same.outcome, same.splits[:BASELINE_SPLITS]
-    bags = [torch.from_numpy(feature_set.features(each)).float() for each in outcome.patients]
+    feature_set = Cache(cache).open_set()
+    outcome = same.outcome
+    splits = same.splits[:BASELINE_SPLITS]
+    bags = [torch.from_numpy(feature_set.features(patient)).float() for patient in outcome.patients]
     start = time.perf_counter()
     scores, steps = zip(*(train_split(bags, torch.tensor(outcome.values), split) for split in splits), strict=True)
     taken = time.perf_counter() - start
@@ -70,8 +76,8 @@ def abmil(scratch: Path) -> Iterator[Row]:
         f"{len(splits)} splits timed and scaled)"
     )
     yield f"`abmil`, {SPLITS} splits", cost(seconds, peak, metrics), baseline, f"{scaled / seconds:.1f}×", "300 s; 5×"
-    theirs = np.mean([outcome.take(split.test).metric(each) for split, each in zip(splits, scores, strict=True)])
-    ours = np.mean([each["test"] for each in metrics["splits"][: len(splits)]])
+    theirs = np.mean([outcome.take(split.test).metric(own) for split, own in zip(splits, scores, strict=True)])
+    ours = np.mean([split["test"] for split in metrics["splits"][: len(splits)]])
     yield f"Test AUC on those {len(splits)} splits", f"{ours:.3f}", f"{theirs:.3f}", "", "no lower"
 
     predicted = command("predict", run, cache, "--out", scratch / "scores.csv")

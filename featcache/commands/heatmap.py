@@ -23,13 +23,11 @@ if TYPE_CHECKING:
     from featcache.mil.explain.heatmap import PatchHeatmap
     from featcache.mil.runs import heatmaps
     from featcache.mil.runs import run as runs
-    from featcache_stats.clinical import patients
 else:
     sources = deferred("featcache.mil.sources")
     files = deferred("featcache.mil.explain.files")
     heatmaps = deferred("featcache.mil.runs.heatmaps")
     runs = deferred("featcache.mil.runs.run")
-    patients = deferred("featcache_stats.clinical.patients")
 
 log = logging.getLogger(__name__)
 
@@ -128,15 +126,7 @@ def heatmap(options: HeatmapOptions) -> Heatmaps:
     out = Path(options.out)
     run = runs.load_model(options.run)
     feature_set = run.matching_set(Cache(options.cache), options.features)
-    subjects = heatmaps.slides_to_map(
-        run,
-        feature_set,
-        options.slide_ids,
-        patients.read_patients(options) if options.table else None,
-        slide_rules=options.slide_rules,
-        leave_out=options.leave_out,
-        shared_ids=options.shared_ids,
-    )
+    subjects = heatmaps.slides_to_map(run, feature_set, options.slide_ids, options.read_choice())
     planned = [
         files.HeatmapFiles.planned(out, subject.slide.record, gallery=options.gallery > 0) for subject in subjects
     ]

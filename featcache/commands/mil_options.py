@@ -2,15 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from featcache.commands.options import CacheOptions
 from featcache.mil.data.rules import SlideRules
 from featcache.mil.finetune.config import Augment, FinetuneConfig, FinetuneMethod
 from featcache.mil.training.parameters import SplitCounts
+from featcache_stats.common.deferred import deferred
 from featcache_stats.common.errors import UsageError
 from featcache_stats.common.options import Location, Options, argument, flag_name, option
 from featcache_stats.options import TableOptions
+
+if TYPE_CHECKING:
+    from featcache.mil.runs import slide_choice
+    from featcache_stats.clinical import patients
+else:
+    slide_choice = deferred("featcache.mil.runs.slide_choice")
+    patients = deferred("featcache_stats.clinical.patients")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,6 +161,12 @@ class ApplyOptions(SlideOptions, MachineOptions, CacheOptions, _RunArgument):
         if not self.table and (self.where or self.id):
             raise UsageError("--where and --id need a --table")
 
-    @property
-    def slide_rules(self) -> SlideRules:
-        return SlideRules(include_slides=self.include_slides, exclude_slides=self.exclude_slides)
+    def read_choice(self) -> "slide_choice.SlideChoice":
+        """Read the table, if there is one."""
+        return slide_choice.SlideChoice(
+            table=patients.read_patients(self) if self.table else None,
+            where=self.where,
+            rules=SlideRules(include_slides=self.include_slides, exclude_slides=self.exclude_slides),
+            leave_out=self.leave_out,
+            shared_ids=self.shared_ids,
+        )

@@ -20,14 +20,12 @@ if TYPE_CHECKING:
     from featcache.mil.runs import predict as scoring
     from featcache.mil.runs import run as runs
     from featcache.mil.runs import tables
-    from featcache_stats.clinical import patients
     from featcache_stats.clinical import tables as clinical_tables
 else:
     sources = deferred("featcache.mil.sources")
     scoring = deferred("featcache.mil.runs.predict")
     runs = deferred("featcache.mil.runs.run")
     tables = deferred("featcache.mil.runs.tables")
-    patients = deferred("featcache_stats.clinical.patients")
     clinical_tables = deferred("featcache_stats.clinical.tables")
 
 SCORES = OutputKind(
@@ -101,15 +99,11 @@ def predict(options: PredictOptions) -> PredictResult:
     out = Path(options.out)
     SCORES.check(out)
     run = runs.load_model(options.run)
-    scores = scoring.score_cohort(
-        run,
-        run.matching_set(Cache(options.cache), options.features),
-        patients.read_patients(options) if options.table else None,
-        sources.Resources(device=options.device, memory=options.memory, scratch=out.parent, encoder=options.encoder),
-        slide_rules=options.slide_rules,
-        leave_out=options.leave_out,
-        shared_ids=options.shared_ids,
+    feature_set = run.matching_set(Cache(options.cache), options.features)
+    resources = sources.Resources(
+        device=options.device, memory=options.memory, scratch=out.parent, encoder=options.encoder
     )
+    scores = scoring.score_cohort(run, feature_set, options.read_choice(), resources)
     with SCORES.writing(out) as partial:
         clinical_tables.write_table(partial, scores.table)
     origins = scores.table["origin"].tolist()

@@ -263,12 +263,13 @@ class MILSurvival(BagEstimator):
         table = pd.DataFrame(y)
         if table.shape[1] != 2:
             raise UsageError(f"y has {table.shape[1]} columns; give two, the time and the event")
-        first, second = (_column(column.to_numpy()) for _, column in table.items())
-        if first.dtype == bool or not np.isin(second, (0, 1)).all():
-            first, second = second, first
-        if not np.isin(second, (0, 1)).all():
+        columns = [_column(column.to_numpy()) for _, column in table.items()]
+        if columns[0].dtype == bool or not np.isin(columns[1], (0, 1)).all():
+            columns.reverse()
+        time, event = columns
+        if not np.isin(event, (0, 1)).all():
             raise DataError("neither column of y holds only 0 and 1; code the event as 1 or True, and censoring as 0")
-        return survival_of(first, second.astype(bool)), "Risk"
+        return survival_of(time, event), "Risk"
 
     def predict(self, X: Any) -> Floats:
         """Return the risk of each of a list of (patches, features) arrays, in standard deviations. Higher is worse."""

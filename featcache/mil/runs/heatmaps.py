@@ -11,15 +11,13 @@ from featcache.cache.slide import SlideRecord
 from featcache.cache.store import FeatureSet
 from featcache.mil.data.cohort import Patient, cached_records, require_sound
 from featcache.mil.data.positions import grid_step
-from featcache.mil.data.rules import SlideRules
 from featcache.mil.data.selection import BagSlide, select
 from featcache.mil.data.signatures import SlideSignatures
 from featcache.mil.explain.heatmap import CachedSlide, PatchHeatmap
 from featcache.mil.runs.provenance import Standing
 from featcache.mil.runs.run import TrainedRun
+from featcache.mil.runs.slide_choice import SlideChoice
 from featcache.mil.sources import Resources, open_source
-from featcache_stats.clinical.patients import PatientTable
-from featcache_stats.clinical.slides import assign_slides
 from featcache_stats.common.errors import DataError, counted, examples
 
 log = logging.getLogger(__name__)
@@ -32,24 +30,17 @@ class SlideToMap:
 
 
 def slides_to_map(
-    run: TrainedRun,
-    feature_set: FeatureSet,
-    names: Sequence[str],
-    table: PatientTable | None,
-    *,
-    slide_rules: SlideRules,
-    leave_out: Sequence[str] = (),
-    shared_ids: str = "auto",
+    run: TrainedRun, feature_set: FeatureSet, names: Sequence[str], choice: SlideChoice
 ) -> list[SlideToMap]:
     """Find and check the named slides. A patient's id stands for those of their slides that the run's rules take."""
     settings = run.manifest.settings
-    cached = cached_records(feature_set, leave_out)
-    assignments = assign_slides(table, {slide_id: record.patient_id for slide_id, record in cached.items()})
+    cached = cached_records(feature_set, choice.leave_out)
+    # A slide that is asked for by name is drawn even where the run's patterns fit nothing.
+    choice = choice.under(run, cached, must_match=not set(names) <= cached.keys())
+    assignments = choice.assignments(cached)
     patient_of = {slide_id: assignment.patient for slide_id, assignment in assignments.items()}
     unwanted = {slide_id: assignment.left_out for slide_id, assignment in assignments.items() if assignment.left_out}
-    # A slide that is asked for by name is drawn even where the run's patterns fit nothing.
-    rules = settings.slides.amended(slide_rules, cached, must_match=not set(names) <= cached.keys())
-    unwanted |= rules.unwanted(cached)
+    unwanted |= choice.rules.unwanted(cached)
     records = _named(run, feature_set, cached, patient_of, unwanted, names)
     require_sound(feature_set, records)
 
@@ -57,7 +48,11 @@ def slides_to_map(
     for slide_id, record in cached.items():
         by_patient.get(patient_of[slide_id], []).append(record)
     standings = run.participants.standings(
-        by_patient, cached, SlideSignatures(feature_set), shared_ids=shared_ids, by_table=table is not None
+        by_patient,
+        cached,
+        SlideSignatures(feature_set),
+        shared_ids=choice.shared_ids,
+        by_table=choice.table is not None,
     )
     found = []
     for record in records:

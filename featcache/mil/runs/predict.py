@@ -1,7 +1,6 @@
 """A run, with its whole recipe, applied to the patients of a feature set."""
 
 import logging
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import pandas as pd
@@ -9,11 +8,11 @@ import pandas as pd
 from featcache.cache.store import FeatureSet
 from featcache.mil.data.amounts import other_sampling, slide_table
 from featcache.mil.data.cohort import cached_records, gather, slides_of
-from featcache.mil.data.rules import SlideRules
 from featcache.mil.data.signatures import SlideSignatures
 from featcache.mil.runs.run import TrainedRun
+from featcache.mil.runs.slide_choice import SlideChoice
 from featcache.mil.sources import Resources, open_source
-from featcache_stats.clinical.patients import Exclusions, PatientTable, merged
+from featcache_stats.clinical.patients import Exclusions, merged
 from featcache_stats.common.errors import DataError, examples
 from featcache_stats.common.spelling import spelled
 from featcache_stats.tissue_amounts import per_patient
@@ -29,20 +28,13 @@ class CohortScores:
     removed_patches: dict[str, int]  # by the rule
 
 
-def score_cohort(
-    run: TrainedRun,
-    feature_set: FeatureSet,
-    table: PatientTable | None,
-    resources: Resources,
-    *,
-    slide_rules: SlideRules,
-    leave_out: Collection[str] = (),
-    shared_ids: str = "auto",
-) -> CohortScores:
-    """Score the patients of the table, or all of the set's. `slide_rules` amend the run's own."""
+def score_cohort(run: TrainedRun, feature_set: FeatureSet, choice: SlideChoice, resources: Resources) -> CohortScores:
+    """Score the patients of the table, or all of the set's."""
     settings = run.manifest.settings
-    records = cached_records(feature_set, leave_out)
-    cohort = gather(feature_set, records, table, settings.slides.amended(slide_rules, records), settings.patches)
+    records = cached_records(feature_set, choice.leave_out)
+    choice = choice.under(run, records)
+    table = choice.table
+    cohort = gather(feature_set, records, table, choice.rules, settings.patches)
     patients = list(cohort.patients.values())
     if warning := other_sampling(patients, run.manifest.max_patches):
         log.warning("%s", spelled(warning))
@@ -54,7 +46,7 @@ def score_cohort(
     ) as source:  # fmt: skip
         slides = {patient.id: cohort.records[patient.id] for patient in patients}
         standings = run.participants.standings(
-            slides, records, signatures, shared_ids=shared_ids, by_table=table is not None
+            slides, records, signatures, shared_ids=choice.shared_ids, by_table=table is not None
         )
         seen_by_all = [patient for patient, standing in standings.items() if not standing.splits]
         if len(seen_by_all) == len(patients):

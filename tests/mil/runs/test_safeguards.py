@@ -80,6 +80,34 @@ def test_a_training_patients_other_slide_is_never_external_when_a_table_named_th
     assert predict(run, cache, out=tmp_path / "scores.csv").external == 0
 
 
+def test_a_rule_that_picked_slides_is_applied_again_and_one_that_picked_patients_is_not(tmp_path, caplog):
+    def rows(table, grade):
+        return pd.concat(
+            table.assign(grade=grade, stain=stain, slide_id=table["patient_id"] + f"_{stain}")
+            for stain in ("HE", "IHC")
+        )
+
+    _, table = two_stains(tmp_path / "cache")
+    run = fit_mil(
+        tmp_path / "cache", table=rows(table, 2), where=["grade=2", "stain=HE"], **BINARY, out=tmp_path / "run"
+    )
+    out = tmp_path / "scores.csv"
+    again = predict(run.folder, tmp_path / "cache", out=out).predictions
+    assert again["score"].tolist() == pytest.approx(run.predictions["score"].tolist(), abs=1e-4)
+
+    bags, new = two_stains(tmp_path / "new", 4, seed=5, prefix="new")
+    expected = load_model(run.folder).predict(bags)["score"].tolist()
+    new_rows = rows(new, [2, 3, 3, 3])
+    assert predict(run.folder, tmp_path / "new", table=new_rows, out=out).predictions[
+        "score"
+    ].tolist() == pytest.approx(expected, abs=1e-5)
+    other = predict(run.folder, tmp_path / "new", table=new_rows, where="stain=IHC", out=out)
+    assert other.excluded_slides.popitem()[1] == [f"new00{number}_HE" for number in range(4)]
+    assert "cannot be done here" not in caplog.text
+    predict(run.folder, tmp_path / "new", out=out)
+    assert "picked its patients' slides by its table (grade=2, stain=HE)" in caplog.text
+
+
 def noisy(features):
     return features + 0.01 * np.random.default_rng(2).standard_normal(features.shape)
 
