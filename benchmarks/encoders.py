@@ -3,7 +3,7 @@
 python -m benchmarks.encoders [NAME...] [--random]
 
 The patches are real (Kather et al.) where ../shared/data is present, and otherwise synthetic. `vit-b` and `vit-l` are
-shapes with random weights, as are all with --random, which downloads nothing. bfloat16 is timed only where it is native.
+shapes with random weights, as are all with --random, which downloads nothing. bfloat16 is timed only where native.
 
 Targets: for transformers 1.8 times timm in float32 on AMD with AVX-512, and never slower; for ResNets twice timm in its
 fastest precision; a cosine of 0.99999 in float32 and 0.9995 in bfloat16. `benchmarks.peer` times whole commands.

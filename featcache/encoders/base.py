@@ -1,13 +1,20 @@
 """The interface of a loaded encoder."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from featcache.encoders.spec import EncoderSpec
+from featcache_stats.common.deferred import deferred
 from featcache_stats.common.errors import SlideError
+
+if TYPE_CHECKING:
+    from featcache.encoders import augment, stain
+else:
+    augment = deferred("featcache.encoders.augment")
+    stain = deferred("featcache.encoders.stain")
 
 Features = NDArray[np.float32]
 # (n, h, w, 3) uint8: a NumPy array, or a torch tensor that a GPU resized.
@@ -36,10 +43,8 @@ class Encoder(ABC):
 
     def embed_views(self, patches: Patches, coords: NDArray[np.integer], count: int) -> Features:
         """Return the (count, n, d) features of flipped and colour-jittered views, each fixed by its patch's place."""
-        from featcache.encoders.augment import view_draws
-
         patches = self._stained(patches)
-        return self._storable(np.stack([self._run(patches, view_draws(coords, view)) for view in range(count)]))
+        return self._storable(np.stack([self._run(patches, augment.view_draws(coords, view)) for view in range(count)]))
 
     @abstractmethod
     def _run(self, patches: Patches, draws: Any = None) -> Features:
@@ -48,9 +53,7 @@ class Encoder(ABC):
     def _stained(self, patches: Patches) -> Patches:
         if self.spec.stain == "none":
             return patches
-        from featcache.encoders.stain import normalize_stain
-
-        return normalize_stain(on_host(patches), self.spec.stain)
+        return stain.normalize_stain(on_host(patches), self.spec.stain)
 
     def _storable(self, features: Features) -> Features:
         largest = np.abs(features).max()

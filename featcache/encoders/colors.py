@@ -1,11 +1,20 @@
 """The built-in encoder, which needs neither weights nor torch."""
 
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from featcache.encoders.base import Encoder, Features, Patches, on_host
+from featcache_stats.common.deferred import deferred
+
+if TYPE_CHECKING:
+    import torch
+
+    from featcache.encoders import augment
+else:
+    torch = deferred("torch")
+    augment = deferred("featcache.encoders.augment")
 
 GRID = 4
 
@@ -19,11 +28,7 @@ class Colors(Encoder):
     def _run(self, patches: Patches, draws: Any = None) -> Features:
         patches = on_host(patches)
         if draws is not None:
-            import torch
-
-            from featcache.encoders.augment import augment
-
-            patches = augment(torch.from_numpy(patches.copy()), draws).round_().byte().numpy()
+            patches = augment.augment(torch.from_numpy(patches.copy()), draws).round_().byte().numpy()
         edges = np.arange(GRID + 1) * patches.shape[1] // GRID
         sides = np.diff(edges)
         # Summing down the rows first keeps the inner loop long and contiguous; narrow sums are the fastest.

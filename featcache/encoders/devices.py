@@ -15,7 +15,7 @@ def choose_devices(name: str = "auto") -> list[torch.device]:
     present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
     if wanted == "auto":
         wanted = present[0].partition(":")[0]
-    chosen = [torch.device(each) for each in present if wanted in (each, each.partition(":")[0])]
+    chosen = [torch.device(device) for device in present if wanted in (device, device.partition(":")[0])]
     if not chosen:
         raise UsageError(f"--device {name}: torch finds no such device here, only {', '.join(present)}")
     return chosen

@@ -18,18 +18,18 @@ def installed_plugins() -> dict[str, list[EntryPoint]]:
     return found
 
 
-def package_of(entry_point: EntryPoint) -> str:
-    return entry_point.dist.name if entry_point.dist else entry_point.module
+def packages_of(registered: list[EntryPoint]) -> str:
+    return " and ".join(sorted(point.dist.name if point.dist else point.module for point in registered))
 
 
 def call_plugin(name: str) -> Any:
     """Call the function that is registered as `name`, which returns anything that `encoder=` takes."""
-    entry_points = installed_plugins()[name]
-    packages = " and ".join(sorted(map(package_of, entry_points)))
-    if len(entry_points) > 1:
+    registered = installed_plugins()[name]
+    packages = packages_of(registered)
+    if len(registered) > 1:
         raise FeatcacheError(f'encoder "{name}" is registered by {packages}; uninstall all but one')
     try:
-        return entry_points[0].load()()
+        return registered[0].load()()
     except Exception as error:
         raise DataError(
             f'encoder "{name}" of the package {packages} failed: {type(error).__name__}: {error}'

@@ -6,10 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from featcache_stats.common.deferred import deferred
 from featcache_stats.common.errors import UsageError, suggestion
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
+else:
+    torch = deferred("torch")
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,6 @@ def _patch_mean(backbone: Any, images: Tensor) -> Tensor:
 
 
 def _class_token_and_patch_mean(backbone: Any, images: Tensor) -> Tensor:
-    import torch
-
     tokens = backbone.forward_features(images)
     return torch.cat([tokens[:, 0], tokens[:, backbone.num_prefix_tokens :].mean(1)], dim=1)
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from featcache.encoders import weights
 from featcache.encoders.folders import as_registered, describe_folder, from_local_folder
@@ -17,7 +17,16 @@ from featcache.encoders.plugins import call_plugin, installed_plugins
 from featcache.encoders.pooling import check_pooling
 from featcache.encoders.registry import COLORS, REGISTRY, Entry, find_entry, plain_name
 from featcache.encoders.spec import EncoderSpec, Stain
+from featcache_stats.common.deferred import deferred
 from featcache_stats.common.errors import DataError, UsageError, suggestion
+
+if TYPE_CHECKING:
+    import timm
+
+    from featcache.encoders import modules
+else:
+    timm = deferred("timm")
+    modules = deferred("featcache.encoders.modules")
 
 
 def resolve(source: Any, *, stain: Stain = "none", pooling: str | None = None) -> EncoderSpec:
@@ -31,9 +40,7 @@ def resolve(source: Any, *, stain: Stain = "none", pooling: str | None = None) -
     elif isinstance(source, str | os.PathLike):
         spec = _from_text(os.fspath(source).strip())
     else:
-        from featcache.encoders.modules import from_module
-
-        spec = from_module(source)
+        spec = modules.from_module(source)
     if pooling is not None:
         spec = _with_pooling(spec, check_pooling(pooling))
     return spec if stain == "none" else replace(spec, stain=stain)
@@ -105,8 +112,6 @@ def _timm_repository(name: str) -> str:
         return f"timm/{name}"
     config = weights.timm_config(name)
     if config is None:
-        import timm
-
         known = [*REGISTRY, *installed_plugins(), *timm.list_pretrained()]
         raise UsageError(f'unknown encoder "{name}"{suggestion(name, known)} (`featcache encoders` lists the names)')
     if not config.has_weights:

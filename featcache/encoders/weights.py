@@ -6,9 +6,20 @@ import logging
 import re
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from featcache_stats.common.deferred import deferred
 from featcache_stats.common.errors import DataError
+from featcache_stats.common.library_caches import is_writable
+
+if TYPE_CHECKING:
+    import huggingface_hub
+    import timm
+    from huggingface_hub import errors
+else:
+    huggingface_hub = deferred("huggingface_hub")
+    timm = deferred("timm")
+    errors = deferred("huggingface_hub.errors")
 
 CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
@@ -44,25 +55,22 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def cached_folder(repository: str, file: str = "") -> Path | None:
     """The repository's folder if its weights are already on this machine. The network is not used."""
-    from huggingface_hub import try_to_load_from_cache
-
-    found = try_to_load_from_cache(repository, file or CONFIG)
+    found = huggingface_hub.try_to_load_from_cache(repository, file or CONFIG)
     folder = Path(found).parent if isinstance(found, str) else _converted_folder(repository)
     return folder if weights_file(folder, file) else None
 
 
 def _converted_folder(repository: str) -> Path:
-    from huggingface_hub import constants
-
-    return Path(constants.HF_ASSETS_CACHE, "featcache", repository)
+    return Path(huggingface_hub.constants.HF_ASSETS_CACHE, "featcache", repository)
 
 
 def fetch(repository: str, file: str = "") -> Path:
     """The repository's folder, downloaded once and then never updated, so that a study keeps its weights."""
-    from huggingface_hub import errors
-
     try:
-        return cached_folder(repository, file) or _convert(repository) or _download(repository, file)
+        if cached := cached_folder(repository, file):
+            return cached
+        _check_writable(repository)
+        return _convert(repository) or _download(repository, file)
     except errors.GatedRepoError:
         raise DataError(
             f"{repository} is gated. Ask for access at https://huggingface.co/{repository}; once it is granted, "
@@ -85,10 +93,18 @@ def fetch(repository: str, file: str = "") -> Path:
         ) from None
 
 
+def _check_writable(repository: str) -> None:
+    folder = Path(huggingface_hub.constants.HF_HUB_CACHE)
+    if not is_writable(folder):
+        raise DataError(
+            f"the weights of {repository} are not on this machine, and {folder} cannot be written to. Set HF_HOME to a "
+            f"folder that can, or run `featcache encoders --download {repository} --out DIR` elsewhere and give the "
+            "folder it makes to --encoder"
+        )
+
+
 def timm_config(name: str) -> Any:
     """What timm knows of the weights called `name`, or None."""
-    import timm
-
     try:
         return timm.get_pretrained_cfg(name) if timm.is_model(name) else None
     except RuntimeError:  # timm's answer to an unknown tag
@@ -101,8 +117,6 @@ def _convert(repository: str) -> Path | None:
     config = timm_config(name) if owner == "timm" else None
     if config is None or config.hf_hub_id == repository:
         return None
-    import timm
-
     folder = _converted_folder(repository)
     model = timm.create_model(name, pretrained=True)
     folder.mkdir(parents=True, exist_ok=True)
@@ -114,11 +128,9 @@ def _convert(repository: str) -> Path | None:
 
 
 def _download(repository: str, file: str) -> Path:
-    from huggingface_hub import errors, hf_hub_download
-
     def get(name: str) -> Path | None:
         try:
-            return Path(hf_hub_download(repository, name))
+            return Path(huggingface_hub.hf_hub_download(repository, name))
         except errors.LocalEntryNotFoundError:
             raise
         except errors.EntryNotFoundError:
@@ -126,7 +138,7 @@ def _download(repository: str, file: str) -> Path:
 
     if file:
         log.info("Downloading the weights of %s", repository)
-        return Path(hf_hub_download(repository, file)).parent
+        return Path(huggingface_hub.hf_hub_download(repository, file)).parent
     if config := get(CONFIG):
         log.info("Downloading the weights of %s", repository)
         if "model_type" in read_json(config):

@@ -27,13 +27,37 @@ def test_a_downloaded_folder_is_the_same_encoder(cli, tmp_path):
     assert not any(file.is_symlink() for file in copy.folder.iterdir())
 
 
-def test_a_download_replaces_no_other_weights(cli, tmp_path):
-    (tmp_path / "resnet18").mkdir()
-    (tmp_path / "resnet18" / "model.safetensors").write_text("mine")
-    assert (
-        "already holds other weights" in cli("encoders", "--download", "resnet18", "--out", tmp_path, status=1).stderr
-    )
-    assert (tmp_path / "resnet18" / "model.safetensors").read_text() == "mine"
+@pytest.mark.parametrize(
+    "name", ["model.safetensors", "pytorch_model.bin", "config.json", "preprocessor_config.json", "featcache.json"]
+)
+@pytest.mark.parametrize("linked", [False, True])
+def test_a_download_replaces_nothing(cli, tmp_path, name, linked):
+    file = tmp_path / "resnet18" / name
+    file.parent.mkdir()
+    if linked:
+        file.symlink_to(tmp_path / "elsewhere")
+    file.write_text("{}")
+    assert "move it away" in cli("encoders", "--download", "resnet18", "--out", tmp_path, status=1).stderr
+    assert (file.read_text(), file.is_symlink(), list(file.parent.iterdir())) == ("{}", linked, [file])
+
+
+def download_from(handler, home, offline="0"):
+    """Run the command against a hub on this machine, and return what it says on failing."""
+    with HTTPServer(("127.0.0.1", 0), handler) as hub:
+        threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
+        environment = {
+            "PATH": os.environ["PATH"],
+            "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
+            "HF_HOME": str(home),
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+            "HF_HUB_OFFLINE": offline,
+        }
+        words = [sys.executable, "-c", "from featcache_cli.main import main; main()", "encoders", "--download", "uni"]
+        result = subprocess.run(words, env=environment, capture_output=True, text=True)
+        hub.shutdown()
+    assert result.returncode == 1
+    assert "Traceback" not in result.stderr
+    return result.stderr
 
 
 @pytest.mark.parametrize(
@@ -53,17 +77,25 @@ def test_a_refusal_by_the_hub_says_what_to_do(tmp_path, status, code, offline, m
             self.send_header("X-Error-Code", code)
             self.end_headers()
 
-    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
-        threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
-        environment = {
-            "PATH": os.environ["PATH"],
-            "HF_HOME": str(tmp_path),
-            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
-            "HF_HUB_OFFLINE": offline,
-        }
-        words = [sys.executable, "-c", "from featcache_cli.main import main; main()", "encoders", "--download", "uni"]
-        result = subprocess.run(words, env=environment, capture_output=True, text=True)
-        hub.shutdown()
-    assert result.returncode == 1
-    assert message in result.stderr
-    assert "Traceback" not in result.stderr
+    assert message in download_from(Hub, tmp_path, offline)
+
+
+@pytest.mark.slow
+def test_a_dropped_download_says_what_to_do(tmp_path):
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200)
+            self.send_header("X-Repo-Commit", "a" * 40)
+            self.send_header("ETag", "b" * 40)
+            self.send_header("Content-Length", "1000")
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+
+    assert "could not be downloaded" in download_from(Hub, tmp_path)
+
+
+def test_a_home_that_cannot_be_written_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    assert "Set HF_HOME" in download_from(BaseHTTPRequestHandler, tmp_path / "file" / "home")

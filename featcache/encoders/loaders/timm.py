@@ -1,10 +1,18 @@
 """timm's models, from a folder as the hub holds them or from a bare file of weights."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from featcache.encoders.loaders.base import ModelFolder, network_digest, whole_tokens
 from featcache.encoders.spec import USUAL_PATCH_SIZE, EncoderSpec
+from featcache_stats.common.deferred import deferred
 from featcache_stats.common.errors import DataError, UsageError
+
+if TYPE_CHECKING:
+    import timm
+    import torch
+else:
+    timm = deferred("timm")
+    torch = deferred("torch")
 
 # Larger default sizes, such as DINOv2's 518, are for fine-grained photographs; pathology uses those models at 224.
 _LARGEST_NATIVE_SIZE = 384
@@ -26,10 +34,6 @@ def describe(folder: ModelFolder) -> dict[str, Any]:
 
 
 def build(spec: EncoderSpec, patch_size: int) -> tuple[Any, int]:
-    import timm
-    from timm.layers.patch_embed import PatchEmbed
-    from torch import nn
-
     arguments = dict(spec.arguments)
     if "mlp_layer" in arguments:
         arguments["mlp_layer"] = getattr(timm.layers, arguments["mlp_layer"])
@@ -41,8 +45,11 @@ def build(spec: EncoderSpec, patch_size: int) -> tuple[Any, int]:
     if spec.pooling == "third-stage":
         if not isinstance(model, timm.models.ResNet):
             raise UsageError(f'the pooling "third-stage" is for ResNets, and encoder "{spec.name}" is not one')
-        model.layer4 = nn.Identity()
-    if not (isinstance(model, timm.models.VisionTransformer) and isinstance(model.patch_embed, PatchEmbed)):
+        model.layer4 = torch.nn.Identity()
+    if not (
+        isinstance(model, timm.models.VisionTransformer)
+        and isinstance(model.patch_embed, timm.layers.patch_embed.PatchEmbed)
+    ):
         fixed = model.pretrained_cfg.get("fixed_input_size")
         return model, model.pretrained_cfg["input_size"][-1] if fixed else patch_size
     side = whole_tokens(patch_size, model.patch_embed.patch_size[0])

@@ -1,11 +1,20 @@
 """transformers' models. Code in a model's folder is never run."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from featcache.encoders import weights
 from featcache.encoders.loaders.base import ModelFolder, network_digest, whole_tokens
 from featcache.encoders.spec import EncoderSpec
+from featcache_stats.common.deferred import deferred
 from featcache_stats.common.errors import DataError, UsageError, examples, require_extra
+
+if TYPE_CHECKING:
+    import transformers
+
+    from featcache.encoders.loaders import transformers_backbone
+else:
+    transformers = deferred("transformers")
+    transformers_backbone = deferred("featcache.encoders.loaders.transformers_backbone")
 
 # Weights that play no part in embedding an image.
 _UNUSED = ("mask_token", "position_ids")
@@ -26,20 +35,16 @@ def describe(folder: ModelFolder) -> dict[str, Any]:
 
 
 def build(spec: EncoderSpec, patch_size: int) -> tuple[Any, int]:
-    import transformers
-
-    from featcache.encoders.loaders.transformers_backbone import TransformersBackbone
-
     if spec.pooling == "third-stage":
         raise UsageError(f'the pooling "third-stage" is for timm\'s ResNets, and encoder "{spec.name}" is not one')
     assert spec.folder is not None
     config = weights.read_json(spec.folder / weights.CONFIG)
     transformers.utils.logging.set_verbosity_error()
     transformers.utils.logging.disable_progress_bar()
-    model_class = getattr(transformers, spec.architecture or "AutoModel", None)
+    model_class: Any = getattr(transformers, spec.architecture or "AutoModel", None)
     if not hasattr(model_class, "from_pretrained"):
         raise DataError(f'encoder "{spec.name}": transformers has no model class "{spec.architecture}"')
-    model, report = model_class.from_pretrained(spec.folder, trust_remote_code=False, output_loading_info=True)  # type: ignore[union-attr]
+    model, report = model_class.from_pretrained(spec.folder, trust_remote_code=False, output_loading_info=True)
     if spec.pooling != "model":
         model.pooler = None
     if missing := model.state_dict().keys() & set(report["missing_keys"]):
@@ -50,7 +55,8 @@ def build(spec: EncoderSpec, patch_size: int) -> tuple[Any, int]:
         raise _needs_another_class(spec, f"has weights that {type(model).__name__} does not take ({examples(dropped)})")
     if not spec.architecture and any(name.startswith("AutoModel") for name in config.get("auto_map", {})):
         raise _needs_another_class(spec, "is defined by code in its folder (auto_map), which featcache never runs")
-    return TransformersBackbone(model), whole_tokens(patch_size, getattr(model.config, "patch_size", 1))
+    backbone = transformers_backbone.TransformersBackbone(model)
+    return backbone, whole_tokens(patch_size, getattr(model.config, "patch_size", 1))
 
 
 def _dropped_weights(model: Any, unexpected: list[str], *, has_task_head: bool) -> list[str]:
