@@ -25,7 +25,7 @@ _LIBRARIES = ("torch", "torchvision", "timm", "transformers")
 _ENTRY_METHODS = ("forward", "forward_features", "__call__")
 # The attributes that every module has.
 _BOOKKEEPING = frozenset(dir(nn.Module())) - set(_ENTRY_METHODS)
-_DEEPEST = 24
+_DEEPEST = 48
 
 
 def hash_state(module: nn.Module) -> str:
@@ -90,11 +90,14 @@ class _Surroundings:
         self._own_packages = set(map(_package, self._classes))
         self._mentioned = set(_ENTRY_METHODS)
         self._written: set[str] = set()
-        self._path: list[int] = []
+        # Each value is kept beside its digest, so that its id is not used again.
+        self._seen: dict[int, tuple[Any, str]] = {}
+        self._depth = 0
 
     def describe(self) -> list[Any]:
         """Each pass may meet code that names further attributes, so they go on until none does."""
         while True:
+            self._seen.clear()
             known = len(self._mentioned) + len(self._written)
             found = [(name, *part) for name, layer in self._module.named_modules() for part in self._of_layer(layer)]
             if len(self._mentioned) + len(self._written) == known:
@@ -190,17 +193,16 @@ class _Surroundings:
                     f"{name}.eval() first"
                 )
 
-    def _value(self, value: Any) -> Any:
-        """Describe any value as data whose repr is the same in every process."""
+    def _value(self, value: Any) -> str:
+        """A digest of any value, which is the same in every process."""
         if id(value) in self._parts:
-            return "part", self._parts[id(value)]
-        if id(value) in self._path or len(self._path) > _DEEPEST:
-            return "again"
-        self._path.append(id(value))
-        try:
-            return self._unseen(value)
-        finally:
-            self._path.pop()
+            return f"part {self._parts[id(value)]}"
+        if id(value) not in self._seen and self._depth < _DEEPEST:
+            self._seen[id(value)] = (value, "cycle")
+            self._depth += 1
+            self._seen[id(value)] = (value, hashlib.sha256(repr(self._unseen(value)).encode()).hexdigest())
+            self._depth -= 1
+        return self._seen[id(value)][1] if id(value) in self._seen else "deep"
 
     def _unseen(self, value: Any) -> Any:
         match value:
@@ -215,7 +217,7 @@ class _Surroundings:
             case list() | tuple() | np.ndarray():
                 return "sequence", [self._value(item) for item in value]
             case set() | frozenset():
-                return "set", sorted(repr(self._value(item)) for item in value)
+                return "set", sorted(map(self._value, value))
             case Mapping():
                 return "mapping", [(self._value(key), self._value(item)) for key, item in value.items()]
             case partial() | partialmethod():

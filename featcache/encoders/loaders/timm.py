@@ -55,6 +55,6 @@ def build(spec: EncoderSpec, patch_size: int) -> tuple[Any, int]:
     side = whole_tokens(patch_size, model.patch_embed.patch_size[0])
     model.set_input_size(img_size=(side, side))
     # With its size fixed the model need not look at each batch's, which lets fine-tuning cut it in two.
-    model.dynamic_img_size = False
+    model.dynamic_img_size = False  # type: ignore[misc]
     model.patch_embed.flatten = True
     return model, side
