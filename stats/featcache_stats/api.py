@@ -1,23 +1,35 @@
-"""compare-clinical, and the options that every command with a clinical table shares."""
+"""The command compare-clinical: its options, and the call."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from featcache_stats.common.deferred import deferred
 from featcache_stats.common.errors import UsageError
-from featcache_stats.common.options import Location, command, option
+from featcache_stats.common.options import Location, Options, command, option
+from featcache_stats.comparison.result import ComparisonResult as ComparisonResult
 from featcache_stats.options import AnalysisOptions
 from featcache_stats.options import OutcomeOptions as OutcomeOptions
 from featcache_stats.options import TableOptions as TableOptions
-from featcache_stats.options import TimeUnit as TimeUnit
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from featcache_stats import scores
+    from featcache_stats.clinical import patients
+    from featcache_stats.comparison import analysis, cohort, reference
+    from featcache_stats.comparison.report import folder, writing
+else:
+    scores = deferred("featcache_stats.scores")
+    patients = deferred("featcache_stats.clinical.patients")
+    analysis = deferred("featcache_stats.comparison.analysis")
+    cohort = deferred("featcache_stats.comparison.cohort")
+    reference = deferred("featcache_stats.comparison.reference")
+    folder = deferred("featcache_stats.comparison.report.folder")
+    writing = deferred("featcache_stats.comparison.report.writing")
 
 METHOD_VERSION = 2  # rises when the same data would give another comparison
 
-Verdict = Literal["adds", "qualified", "not shown"]
+T = TypeVar("T", bound=Options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,34 +58,52 @@ class CompareOptions(AnalysisOptions, OutcomeOptions, TableOptions):
             raise UsageError("a comparison has one outcome; give --label once")
 
 
-@dataclass(frozen=True)
-class ComparisonResult:
-    report: Path
-    finding: str
-    verdict: Verdict
-    metric: str
-    rows: tuple[dict[str, Any], ...]  # of comparison.csv
-
-    @property
-    def table(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(self.rows)
-
-
 @command(CompareOptions)
 def compare_clinical(options: CompareOptions) -> ComparisonResult:
     """Test whether a score adds to clinical variables, and write a report with its tables and figures.
 
     The outcome can be left out when a run or the reference supplies it.
-    """
-    from featcache_stats.comparison.compare import compare
 
-    return compare(options)
+    Returns
+    -------
+    ComparisonResult
+        The finding and verdict, with `tables` as DataFrames and `figures` as matplotlib figures.
+
+    Examples
+    --------
+    >>> import featcache
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> age, score, noise = np.random.default_rng(0).normal(size=(3, 200))
+    >>> table = pd.DataFrame({"patient_id": range(200), "age": age, "score": score, "size": age + score + noise})
+    >>> result = featcache.compare_clinical(
+    ...     table=table, target="size", scores="score", covariates="age", bootstrap=200, out="comparison"
+    ... )
+    >>> result.verdict
+    'adds'
+    >>> result.tables["sensitivity"].analysis.tolist()
+    ['splines', 'joint']
+    """
+    out = Path(options.out)
+    development = None
+    if options.reference is not None:
+        if out.resolve() == Path(options.reference).resolve():
+            raise UsageError("--out is the --reference itself; give the external cohort's comparison another folder")
+        development = reference.Reference.read(Path(options.reference))
+    folder.check(out)
+    table = patients.read_patients(options)
+    given = scores.read_named_scores(options.scores, table, options.id)
+    comparison = analysis.analyse(
+        table, given, _part(OutcomeOptions, options), _part(AnalysisOptions, options), development
+    )
+    return ComparisonResult.of(comparison, writing.write_report(comparison, out))
 
 
 def check_columns(options: CompareOptions, score_names: Sequence[str]) -> None:
     """Refuse a wrong column or horizon before the scores, which will have these names, exist."""
-    from featcache_stats.comparison import cohort
+    table = patients.read_patients(options)
+    cohort.check_columns(table, score_names, _part(OutcomeOptions, options), _part(AnalysisOptions, options))
 
-    cohort.check_columns(options, score_names)
+
+def _part(group: type[T], options: CompareOptions) -> T:
+    return group(**{field.name: getattr(options, field.name) for field in fields(group)})

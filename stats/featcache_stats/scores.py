@@ -1,6 +1,5 @@
 """Reading scores, from a run, from any tool's table or from a clinical column, with what is known of their origin."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,13 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from featcache_stats import tissue_amounts
 from featcache_stats.clinical.cells import folded, name_key
-from featcache_stats.clinical.patients import PatientTable, read_rows
+from featcache_stats.clinical.patients import PatientTable
+from featcache_stats.clinical.rows import read_rows
+from featcache_stats.clinical.tables import read_table
 from featcache_stats.common.errors import DataError, UsageError, suggestion
 from featcache_stats.common.options import parse
-from featcache_stats.common.run_files import OUTCOMES, PREDICTIONS, SETTINGS
+from featcache_stats.common.run_files import OUTCOMES, PREDICTIONS, SETTINGS, SLIDES, SPLITS, read_manifest
 from featcache_stats.options import OutcomeOptions
-from featcache_stats.outcomes import Outcome
+from featcache_stats.outcomes import KINDS, Endpoint, Outcome
+from featcache_stats.splitting_by_site import tested_together
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,16 +28,23 @@ class Scores:
     column: str = "score"
     external: frozenset[str] = frozenset()  # patients whom the score's model is known never to have seen
     cross_validated: frozenset[str] = frozenset()  # patients who are known to have helped to train it
-    predicts: str | None = None  # the `description` of the outcome that it was trained on
+    predicts: Endpoint | None = None  # what it was trained on
     threshold: float | None = None  # the share of positives in training
+    amounts: pd.DataFrame | None = None  # of tissue, by patient
+    groups: pd.Series | None = None  # of a run that was split by site: the patients who were always tested together
     outcome: OutcomeOptions | None = None  # of a run
     observed: pd.Series | None = None  # of a run: the first of each patient's outcome values
+    run: Path | None = None
+
+    @property
+    def trained_kind(self) -> type[Outcome] | None:
+        return KINDS.get(self.predicts.kind) if self.predicts else None
 
     def values(self, outcome: Outcome) -> pd.DataFrame:
         """The scores of all patients who have them: one column, or one for each class if `outcome` needs that."""
         if not outcome.score_classes:
-            return self.single().to_frame()
-        names = [f"{self.column}_{each}" for each in outcome.score_classes]
+            return self.single().to_frame(self.column)
+        names = [f"{self.column}_{name}" for name in outcome.score_classes]
         if lacking := [name for name in names if not self.table.has(name)]:
             raise DataError(
                 f'{self.name}: "{outcome.name}" has {len(names)} classes, so the scores need a column of probabilities '
@@ -46,12 +56,22 @@ class Scores:
         return frame
 
     def single(self) -> pd.Series:
-        if (self.predicts or "").startswith("multiclass:"):
+        if self.trained_kind and self.trained_kind.has_class_scores:
             raise DataError(
                 f"{self.name} has a probability for each class ({self.predicts}); to use one of them, "
                 "give its table as --table and the class's column as --scores"
             )
         return self.table.numbers(self.column).dropna()
+
+    def judged(self, outcome: Outcome) -> Outcome:
+        """The outcome, whose patients all have a score, with the strata within which these scores can be ranked."""
+        return outcome.stratified(self.groups)
+
+    def by_split(self, columns: Sequence[str]) -> pd.DataFrame | None:
+        """These columns of each split's test scores, indexed by `split` and `patient_id`, where a run has them."""
+        if self.run is None or not (self.run / SPLITS).is_file():
+            return None
+        return _tested(self.run, columns)
 
 
 def read_scores(source: Any, id_names: Sequence[str] = ()) -> Scores:
@@ -65,7 +85,7 @@ def read_scores(source: Any, id_names: Sequence[str] = ()) -> Scores:
     if (folder / SETTINGS).is_file() and (folder / PREDICTIONS).is_file():
         return _from_run(folder)
     if path.is_dir() and not (path / PREDICTIONS).is_file():
-        runs = sorted(each.parent for each in path.glob(f"*/{PREDICTIONS}"))
+        runs = sorted(file.parent for file in path.glob(f"*/{PREDICTIONS}"))
         advice = f"name one of the runs in it, such as {runs[0]}" if runs else "give the folder of a finished fit-mil"
         raise DataError(f"{source}: this folder has no {PREDICTIONS}; {advice}")
     return _from_table(folder.stem, path / PREDICTIONS if path.is_dir() else source, id_names)
@@ -77,21 +97,21 @@ def read_named_scores(given: Iterable[Any], clinical: PatientTable, id_names: Se
     for name, source in _named(given, clinical):
         scores = _from_text(source, clinical, id_names) if isinstance(source, str) else read_scores(source, id_names)
         found.append(replace(scores, name=name or scores.name))
-    keys = [name_key(each.name) for each in found]
-    if twice := [each.name for each in found if keys.count(name_key(each.name)) > 1]:
+    keys = [name_key(scores.name) for scores in found]
+    if twice := [scores.name for scores in found if keys.count(name_key(scores.name)) > 1]:
         raise UsageError(f'two scores are named "{twice[0]}"; name them, as in --scores first=RUN --scores second=RUN2')
     return found
 
 
 def _named(given: Iterable[Any], clinical: PatientTable) -> Iterator[tuple[str | None, Any]]:
-    for each in given:
-        if isinstance(each, Mapping):
-            yield from each.items()
-        elif isinstance(each, str) and "=" in each and not Path(each).exists() and not clinical.has(each):
-            name, _, source = each.partition("=")
+    for entry in given:
+        if isinstance(entry, Mapping):
+            yield from entry.items()
+        elif isinstance(entry, str) and "=" in entry and not Path(entry).exists() and not clinical.has(entry):
+            name, _, source = entry.partition("=")
             yield name.strip(), source.strip()
         else:
-            yield None, each
+            yield None, entry
 
 
 def _from_text(text: str, clinical: PatientTable, id_names: Sequence[str]) -> Scores:
@@ -111,32 +131,61 @@ def _from_table(name: str, source: Any, id_names: Sequence[str]) -> Scores:
     if len(predicts) > 1:
         raise DataError(f"{table.describe('predicts')} shows scores of several outcomes; keep one in each file")
     threshold = table.numbers("threshold").mean() if len(predicts) and table.has("threshold") else np.nan
+    amounts = {key: table.variable(key) for key in tissue_amounts.NAMES if table.has(key)}
+    amounts = {key: values for key, values in amounts.items() if values.dtype == float}  # "slides" may name them
     return Scores(
         name,
         table,
         external=frozenset(origin.index[origin == "external"]),
         cross_validated=frozenset(origin.index[origin == "cross-validated"]),
-        predicts=next(iter(predicts), None),
+        predicts=Endpoint.decode(predicts[0]) if len(predicts) else None,
         threshold=None if np.isnan(threshold) else float(threshold),
+        amounts=pd.DataFrame(amounts) if amounts else None,
+        groups=table.categories("test_group").fillna("") if table.has("test_group") else None,
     )
 
 
 def _from_run(folder: Path) -> Scores:
     scores = _from_table(folder.name, folder / PREDICTIONS, ())
+    manifest = read_manifest(folder)
     try:
-        settings = json.loads((folder / SETTINGS).read_text(encoding="utf-8"))
-        outcome, predicts = parse(OutcomeOptions, settings["outcome"]), str(settings["predicts"])
-    except (ValueError, KeyError, TypeError, UsageError):
+        outcome = parse(OutcomeOptions, manifest["outcome"])
+    except (AttributeError, UsageError):
         raise DataError(f"{folder / SETTINGS}: these are not a run's settings; run fit-mil again") from None
     observed = None
     if (folder / OUTCOMES).is_file():
         texts = PatientTable((read_rows(folder / OUTCOMES),), {}).categories("observed")
         observed = texts.str.split().str[0].astype(float)
+    groups = scores.groups
+    if groups is None and manifest.get("options", {}).get("split_by_site"):  # version 1 has no column of them
+        groups = _groups_from_splits(folder, scores.table.patients)
     return replace(
         scores,
         cross_validated=frozenset(scores.table.patients),
-        predicts=predicts,
+        predicts=Endpoint.decode(str(manifest["predicts"])),
         threshold=float(observed.mean()) if observed is not None and outcome.positive else None,
+        amounts=_amounts(folder) if (folder / SLIDES).is_file() else None,
+        groups=groups,
         outcome=outcome,
         observed=observed,
+        run=folder,
     )
+
+
+def _tested(folder: Path, columns: Sequence[str]) -> pd.DataFrame:
+    table = read_table(folder / SPLITS)
+    table = table.rows(table.text("role") == "test")
+    index = pd.MultiIndex.from_arrays([table.text("split"), table.text("patient_id")], names=["split", "patient_id"])
+    return pd.DataFrame({name: table.numbers(table.find(name) or name).to_numpy() for name in columns}, index)
+
+
+def _groups_from_splits(folder: Path, patients: pd.Index) -> pd.Series:
+    tested = _tested(folder, ()).reset_index().groupby("split").patient_id
+    tests = [np.flatnonzero(patients.isin(ids)) for _, ids in tested]
+    return pd.Series(tested_together(len(patients), tests), patients)
+
+
+def _amounts(folder: Path) -> pd.DataFrame:
+    table = read_table(folder / SLIDES)
+    columns = {name: table.numbers(name) for name in ("patches", "pen") if table.find(name)}
+    return tissue_amounts.per_patient(pd.DataFrame({"patient_id": table.text("patient_id"), **columns}))

@@ -1,1 +1,1 @@
-"""compare-clinical: from scores and a clinical table to tables, figures and a report."""
+"""compare-clinical: `analysis` turns scores and a clinical table into data, and `report` draws and writes it."""

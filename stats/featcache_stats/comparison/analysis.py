@@ -1,49 +1,175 @@
-"""Everything that a comparison is about, checked before the work starts."""
+"""A whole comparison as data. Nothing here draws or writes.
 
+To add an analysis, put its table in `tables` (it becomes `tables/NAME.csv`) and its charts in `charts` under the name
+of a section, and show them in a template of `templates/report/`.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
+from tqdm import tqdm
 
-from featcache_stats.api import CompareOptions
-from featcache_stats.comparison import describe, performance
-from featcache_stats.comparison.canvas import Picture
+from featcache_stats.clinical.patients import PatientTable
+from featcache_stats.comparison import curves, describe, estimates, forecasts, performance, risk_groups, validation
+from featcache_stats.comparison.charts import Chart, by_file_name
 from featcache_stats.comparison.cohort import Cohort, assemble
-from featcache_stats.comparison.horizons import read_clock, within_follow_up
-from featcache_stats.comparison.measures import Measurer
+from featcache_stats.comparison.finding import finding, question
+from featcache_stats.comparison.forecasts import Forecast
+from featcache_stats.comparison.measures import Evaluator
+from featcache_stats.comparison.nested import NestedModels, main_row
 from featcache_stats.comparison.notes import Notes
-from featcache_stats.comparison.reference import Reference
-from featcache_stats.comparison.rows import Row, main_row
+from featcache_stats.comparison.performance import Threshold
+from featcache_stats.comparison.reference import FORMAT_VERSION, Reference, Spread, digests
+from featcache_stats.comparison.verdict import Gain
+from featcache_stats.models.terms import is_numeric
+from featcache_stats.options import AnalysisOptions, OutcomeOptions
+from featcache_stats.resampling import Interval
+from featcache_stats.scores import Scores
 
 MEASURE_DRAWS = 2000  # at most, for predictions that are not refitted
 
 
 @dataclass(eq=False)
-class Analysis:
-    """What is compared and how, and the tables and figures made so far."""
+class Comparison:
+    """What is compared and how, which `prepare` gives, and the results, which `analyse` fills in."""
 
-    options: CompareOptions
-    reference: Reference | None
+    settings: AnalysisOptions
     cohort: Cohort
-    rows: list[Row]
-    measurer: Measurer
-    threshold: tuple[float, str] | None
+    rows: list[NestedModels]
+    evaluator: Evaluator
+    threshold: Threshold | None
     notes: Notes
+    table: pd.DataFrame = field(default_factory=pd.DataFrame)  # comparison.csv
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    pictures: dict[str, list[Picture]] = field(default_factory=dict)
+    charts: dict[str, list[Chart]] = field(default_factory=dict)  # by the report's section
+    forecast: Forecast | None = None  # of the main row
+    finding: str = ""
+    record: Reference | None = None  # what a later, external cohort needs
 
     @property
-    def main(self) -> Row:
+    def main(self) -> NestedModels:
         return main_row(self.rows)
 
+    @property
+    def headline(self) -> dict[str, Any]:
+        """The main row of `table`."""
+        return self.table.to_dict("records")[self.rows.index(self.main)]
 
-def prepare(options: CompareOptions, reference: Reference | None) -> Analysis:
+    @property
+    def question(self) -> str:
+        return question(self.main)
+
+    @property
+    def named_charts(self) -> dict[str, Chart]:
+        return by_file_name(chart for section in self.charts.values() for chart in section)
+
+
+def prepare(
+    table: PatientTable,
+    given: Sequence[Scores],
+    coding: OutcomeOptions,
+    settings: AnalysisOptions,
+    reference: Reference | None = None,
+) -> Comparison:
+    """Gather the patients and check everything, before any slow work. The last of the `given` scores is under test."""
     notes = Notes()
-    cohort = assemble(options, reference, notes)
-    rows = [Row(cohort, names) for names in cohort.sets]
-    clock = within_follow_up(read_clock(options, cohort.outcome), main_row(rows).outcome, notes)
-    measurer = Measurer(clock, min(options.bootstrap, MEASURE_DRAWS), options.seed)
-    threshold = performance.threshold_of(measurer.judge(cohort.outcome), cohort.score, options.threshold, reference)
-    analysis = Analysis(options, reference, cohort, rows, measurer, threshold, notes)
-    analysis.tables["exclusions"] = describe.exclusions(cohort, rows)
-    analysis.tables["cohort"] = describe.characteristics(cohort, clock)
-    return analysis
+    if reference:
+        settings = validation.inherited(settings, reference, table, notes)
+    cohort = assemble(table, given, coding, settings, reference, notes)
+    rows = [NestedModels(cohort, names) for names in cohort.sets]
+    outcome = main_row(rows).outcome
+    axis = outcome.within_follow_up(outcome.time_axis(settings.horizon, settings.time_unit), notes.add)
+    evaluator = Evaluator(axis, min(settings.bootstrap, MEASURE_DRAWS), settings.seed)
+    return Comparison(settings, cohort, rows, evaluator, performance.threshold_of(cohort, settings.threshold), notes)
+
+
+def analyse(
+    table: PatientTable,
+    given: Sequence[Scores],
+    coding: OutcomeOptions,
+    settings: AnalysisOptions,
+    reference: Reference | None = None,
+) -> Comparison:
+    """Make the whole comparison."""
+    comparison = prepare(table, given, coding, settings, reference)
+    _describe_patients(comparison)
+    _judge_predictions(comparison)
+    _judge_score(comparison)
+    _test_added_value(comparison)
+    comparison.tables = {name: frame for name, frame in comparison.tables.items() if len(frame.columns)}
+    comparison.record = _record(comparison)
+    return comparison
+
+
+def _describe_patients(comparison: Comparison) -> None:
+    cohort = comparison.cohort
+    axis = comparison.evaluator.axis
+    comparison.tables["exclusions"] = describe.exclusions(cohort, comparison.rows)
+    comparison.tables["cohort"] = describe.characteristics(cohort, axis)
+    comparison.tables["groups"], comparison.charts["survival"] = risk_groups.describe_groups(cohort, axis)
+
+
+def _judge_predictions(comparison: Comparison) -> None:
+    evaluator = comparison.evaluator
+    reference = comparison.cohort.reference
+    if reference is None:
+        made = [forecasts.forecast_within(comparison.main, evaluator)]
+    else:
+        validation.check_scale(comparison.cohort, reference, comparison.notes)
+        applied = (validation.locked_forecast(reference, row, evaluator, comparison.notes) for row in comparison.rows)
+        made = list(filter(None, applied))
+    forecast = comparison.forecast = next((forecast for forecast in made if forecast.row is comparison.main), None)
+    comparison.tables["validation" if reference else "predictions"] = forecasts.measures(made, evaluator)
+    comparison.tables["calibration"] = forecasts.calibration(forecast) if forecast else pd.DataFrame()
+    comparison.charts["predictions"] = list(curves.of_forecast(forecast)) if forecast else []
+
+
+def _judge_score(comparison: Comparison) -> None:
+    cohort = comparison.cohort
+    comparison.tables["score"] = performance.of_score(cohort, comparison.threshold, comparison.evaluator)
+    comparison.tables["paired"] = performance.between_scores(cohort, comparison.evaluator, comparison.notes)
+    comparison.charts["predictions"] += curves.of_score(cohort.own_outcome, cohort.score)
+
+
+def _test_added_value(comparison: Comparison) -> None:
+    rows = comparison.rows
+    tables = comparison.tables
+    metric = comparison.cohort.outcome.metric_name
+    in_turn = tqdm(rows, "Bootstrap", unit="row", delay=2, leave=False, disable=None)
+    refits = [row.refit(draws=comparison.settings.bootstrap, seed=comparison.settings.seed) for row in in_turn]
+    locked = validation.locked_gains(tables.get("validation", pd.DataFrame()), metric)
+    gains = [
+        locked[row.label] if row.label in locked and not row.is_score_as_it_stands else Gain.of(row, drawn)
+        for row, drawn in zip(rows, refits, strict=True)
+    ]
+    comparison.table = estimates.comparison(rows, refits, gains)
+    tables["sensitivity"] = estimates.sensitivity(rows)
+    tables["coefficients"] = estimates.coefficients(rows)
+    tables["proportional_hazards"] = estimates.proportional_hazards(rows)
+    estimates.note_doubts(rows, tables["coefficients"], tables["proportional_hazards"], comparison.notes)
+    comparison.charts["forest"] = list(curves.forest(comparison.table, metric))
+
+    own = Interval(*tables["score"].filter(like="value").iloc[0]) if len(tables["score"]) else None
+    gain = gains[rows.index(comparison.main)]
+    comparison.finding = finding(comparison.main, comparison.headline["verdict"], gain, own)
+
+
+def _record(comparison: Comparison) -> Reference:
+    outcome = comparison.cohort.outcome
+    numeric = {key: values for key, (_, values) in comparison.cohort.everything().items() if is_numeric(values)}
+    return Reference(
+        format_version=FORMAT_VERSION,
+        files=(),
+        outcome=outcome.options,
+        predicts=outcome.description,
+        classes=outcome.score_classes,
+        time_unit=comparison.evaluator.axis.unit,
+        threshold=comparison.threshold.value if comparison.threshold else None,
+        spreads={key: Spread.of(values) for key, values in numeric.items()},
+        models={row.label: forecasts.final_models(row) for row in comparison.rows},
+        patients=digests(outcome),
+        strata=tuple(comparison.settings.strata),
+        direction=comparison.settings.direction,
+    )

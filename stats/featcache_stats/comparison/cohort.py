@@ -5,42 +5,56 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from featcache_stats.api import CompareOptions, OutcomeOptions
-from featcache_stats.clinical.cells import name_key
-from featcache_stats.clinical.patients import PatientTable, merged, read_patients
-from featcache_stats.coding import read_outcomes
+from featcache_stats.clinical.cells import category_key, name_key
+from featcache_stats.clinical.patients import PatientTable, merged
 from featcache_stats.common.errors import DataError, examples
 from featcache_stats.comparison.covariates import read_covariate, read_sets, set_label
-from featcache_stats.comparison.horizons import read_clock
 from featcache_stats.comparison.notes import Notes
 from featcache_stats.comparison.orientation import Score, orient
 from featcache_stats.comparison.reference import SCORE, Reference
-from featcache_stats.outcomes import Outcome
-from featcache_stats.scores import Scores, read_named_scores
+from featcache_stats.models.terms import Term
+from featcache_stats.options import AnalysisOptions, OutcomeOptions
+from featcache_stats.outcomes import Outcome, read_outcomes
+from featcache_stats.scores import Scores
 
 FEWEST_PATIENTS = 10
 FEWEST_IN_GROUP = 2  # events, or members of each class
-MAX_STRATA = 100
 
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """`variables`, `strata` and `sites` have a row for each of the outcome's patients. The last score is under test."""
+    """Each Series and DataFrame is by patient. The last score is under test."""
 
-    outcome: Outcome
+    outcome: Outcome  # stratified by `strata` and `test_groups`
     scores: tuple[Score, ...]
     sets: tuple[tuple[str, ...], ...]  # of covariates; the first is empty
     variables: pd.DataFrame
-    strata: pd.Series | None
-    sites: pd.Series | None
+    strata: pd.Series | None = None  # the user's
+    test_groups: pd.Series | None = None  # of a run that was split by site
+    sites: pd.Series | None = None
+    site_origin: str | None = None
+    amounts: pd.DataFrame | None = None  # of tissue
+    reference: Reference | None = None
 
     @property
     def score(self) -> Score:
         return self.scores[-1]
 
+    @property
+    def own_outcome(self) -> Outcome:
+        """The outcome against which a score is quoted on its own, as fit-mil does: without the user's strata."""
+        return self.outcome.unstratified().stratified(self.test_groups)
+
     def complete(self, names: Sequence[str]) -> Outcome:
         """The patients who have all these variables."""
         return self.outcome.take(self.variables[list(names)].notna().all(axis=1).to_numpy())
+
+    def term(self, name: str, values: pd.Series) -> Term:
+        """How a covariate enters the models of the patients who have these values."""
+        score = self.score_named(name)
+        term = replace(Term.of(name, values), log_odds=bool(score and score.log_odds))
+        earlier = self.reference.term(name) if self.reference else None
+        return term.ordered_like(earlier) if earlier else term
 
     def everything(self) -> dict[str, tuple[str, pd.Series]]:
         """The name and values of each one-column score and each covariate, by the key that a reference knows it by."""
@@ -51,52 +65,68 @@ class Cohort:
         return found | {name_key(name): (name, self.variables[name]) for name in self.variables}
 
     def score_named(self, name: str) -> Score | None:
-        return next((each for each in self.scores[:-1] if each.key == name_key(name)), None)
+        return next((score for score in self.scores[:-1] if score.key == name_key(name)), None)
 
 
-def check_columns(options: CompareOptions, score_names: Sequence[str]) -> None:
+def check_columns(
+    table: PatientTable, score_names: Sequence[str], coding: OutcomeOptions, settings: AnalysisOptions
+) -> None:
     """Refuse a wrong column or horizon before the scores, which will have these names, exist."""
-    table = read_patients(options)
-    names = {name for each in read_sets(options.covariates, table, score_names) for name in each}
-    for name in [*names, *options.strata, *filter(None, [options.site])]:
+    covariates = {name for names in read_sets(settings.covariates, table, score_names) for name in names}
+    for name in [*covariates, *settings.strata, *filter(None, [settings.site])]:
         if name_key(name) not in map(name_key, score_names):
             table.describe(name)
-    if options.has_outcome:
-        read_clock(options, read_outcomes(table, options)[0])
+    if coding.has_outcome:
+        read_outcomes(table, coding)[0].time_axis(settings.horizon, settings.time_unit)
 
 
-def assemble(options: CompareOptions, reference: Reference | None, notes: Notes) -> Cohort:
-    table = read_patients(options)
-    given = read_named_scores(options.scores, table, options.id)
-    outcome = _scored(read_outcomes(table, _outcome_options(options, given, reference))[0], table, given[-1])
+def assemble(
+    table: PatientTable,
+    given: Sequence[Scores],
+    coding: OutcomeOptions,
+    settings: AnalysisOptions,
+    reference: Reference | None,
+    notes: Notes,
+) -> Cohort:
+    tested = given[-1]
+    outcome = _scored(read_outcomes(table, _coding(coding, given, reference))[0], table, tested)
     if reference:
-        outcome = reference.new_patients(outcome, given[-1])
-    for name in options.strata:
+        outcome = reference.new_patients(outcome, tested)
+    for name in settings.strata:
         stated = table.categories(name)[outcome.patients].notna()
         outcome = outcome.without(table.lacking(name, outcome.patients[~stated]))
     _require_enough(outcome, "with an outcome and a score")
 
-    typed = options.covariates or (reference.covariates if reference else ())
-    sets = read_sets(typed, table, [each.name for each in given])
-    names = dict.fromkeys(name for each in sets for name in each)
+    sets = read_sets(settings.covariates, table, [scores.name for scores in given])
+    names = dict.fromkeys(name for covariates in sets for name in covariates)
     analysed = table.only(outcome.patients)
     variables = pd.DataFrame({name: read_covariate(name, analysed, given, outcome) for name in names}, outcome.patients)
-    scores = [orient(each, outcome, options, notes, under_test=each is given[-1]) for each in given]
-    if scores[-1].key in map(name_key, names):  # such as the run "idh" beside the column "idh"
-        scores[-1] = replace(scores[-1], name=f"{scores[-1].name} score")
+    oriented = [orient(scores, outcome, settings, notes, under_test=scores is tested) for scores in given]
+    if oriented[-1].key in map(name_key, names):  # such as the run "idh" beside the column "idh"
+        oriented[-1] = replace(oriented[-1], name=f"{oriented[-1].name} score")
+    strata = _strata(analysed, settings.strata, outcome)
     cohort = Cohort(
-        outcome, tuple(scores), sets, variables, _strata(analysed, options.strata), _sites(analysed, options.site)
+        tested.judged(outcome).stratified(strata),
+        tuple(oriented),
+        sets,
+        variables,
+        strata=strata,
+        test_groups=tested.groups,
+        sites=_sites(analysed, settings.site, outcome, notes),
+        site_origin=analysed.site_origin(settings.site),
+        amounts=tested.amounts,
+        reference=reference,
     )
-    for each in sets:
-        _require_enough(cohort.complete(each), f"with {set_label(each)}")
+    for covariates in sets:
+        _require_enough(cohort.complete(covariates), f"with {set_label(covariates)}")
     return cohort
 
 
-def _outcome_options(options: CompareOptions, given: Sequence[Scores], reference: Reference | None) -> OutcomeOptions:
-    if options.has_outcome:
-        return options
-    supplied = [given[-1].outcome, reference.outcome if reference else None, *(each.outcome for each in given)]
-    return next((each for each in supplied if each), options)
+def _coding(typed: OutcomeOptions, given: Sequence[Scores], reference: Reference | None) -> OutcomeOptions:
+    if typed.has_outcome:
+        return typed
+    supplied = [given[-1].outcome, reference.outcome if reference else None, *(scores.outcome for scores in given)]
+    return next(filter(None, supplied), typed)
 
 
 def _scored(outcome: Outcome, table: PatientTable, scores: Scores) -> Outcome:
@@ -106,7 +136,7 @@ def _scored(outcome: Outcome, table: PatientTable, scores: Scores) -> Outcome:
             f"no patient has both an outcome and a score: {scores.name} has {examples(scored, 3) or 'none'}, and the "
             f"table has {examples(outcome.patients, 3)}; check the ids, --id and --where"
         )
-    listed = [*table.patients, *(each for patients in table.excluded.values() for each in patients)]
+    listed = [*table.patients, *(patient for patients in table.excluded.values() for patient in patients)]
     strangers = {"a score but no row in the table": list(scored.difference(listed))}
     return replace(outcome, excluded=merged(strangers, outcome.excluded)).only(scored, "no score")
 
@@ -119,22 +149,31 @@ def _require_enough(outcome: Outcome, which: str) -> None:
             raise DataError(f"a comparison needs at least {fewest} {group} {which}, and there are {count}")
 
 
-def _strata(table: PatientTable, names: Sequence[str]) -> pd.Series | None:
+def _strata(table: PatientTable, names: Sequence[str], outcome: Outcome) -> pd.Series | None:
     if not names:
         return None
-    strata = pd.concat(map(table.categories, names), axis=1).agg(" / ".join, axis=1)
-    if strata.nunique() > min(MAX_STRATA, len(strata) / 2):
+    strata = pd.concat([table.categories(name).map(category_key) for name in names], axis=1).agg(" / ".join, axis=1)
+    paired = strata.duplicated(keep=False).sum()
+    if strata.nunique() > outcome.max_strata or 2 * paired < len(strata):
         raise DataError(
-            f"--strata makes {strata.nunique():,} groups of {len(strata):,} patients; name a coarser column, "
-            f"with at most {MAX_STRATA} groups of two or more"
+            f"--strata {' and '.join(names)} makes {strata.nunique():,} groups of {len(strata):,} patients; name a "
+            f"coarser column, with at most {outcome.max_strata:,} groups of two or more"
         )
     return strata
 
 
-def _sites(table: PatientTable, name: str | None) -> pd.Series | None:
+def _sites(table: PatientTable, name: str | None, outcome: Outcome, notes: Notes) -> pd.Series | None:
     """None where patients cannot be compared within sites: there is one site, or about one for each patient."""
     sites = table.sites(name)
-    if sites is None or not 2 <= sites.nunique() <= len(sites) / 2:
+    if sites is None:
+        if advice := table.site_advice():
+            notes.append(advice)  # the table has logged it
         return None
-    largest = sites.value_counts().sort_index().nlargest(MAX_STRATA).index
+    if not 2 <= sites.nunique() <= len(sites) / 2:
+        notes.add(
+            f"Patients cannot be compared within sites: {len(sites):,} patients have {sites.nunique():,} by "
+            f"{table.site_origin(name)}."
+        )
+        return None
+    largest = sites.value_counts().sort_index().nlargest(outcome.max_strata).index
     return sites.where(sites.isin(largest), "other or not stated")

@@ -25,10 +25,11 @@ def read_sets(typed: Sequence[str], table: PatientTable, score_names: Sequence[s
     spelling: dict[str, str] = {}
     sets: dict[frozenset[str], tuple[str, ...]] = {frozenset(): ()}
     for text in typed:
-        pieces, names = ([] if text.strip() == "none" else text.split("+")), []
+        pieces = [] if text.strip() == "none" else text.split("+")
+        names = []
         while pieces:  # the longest known name first, since a column may be called "CD8+ cells"
             heads = ["+".join(pieces[:length]).strip() for length in range(len(pieces), 0, -1)]
-            name = next((each for each in heads if name_key(each) in score_keys or table.has(each)), heads[-1])
+            name = next((head for head in heads if name_key(head) in score_keys or table.has(head)), heads[-1])
             if not name or (re.search("[,*]", name) and not table.has(name)):
                 raise UsageError(f'--covariates "{text}": join the names of columns with +, as in age+idh')
             names.append(spelling.setdefault(name_key(name), name))
@@ -39,8 +40,10 @@ def read_sets(typed: Sequence[str], table: PatientTable, score_names: Sequence[s
 
 def read_covariate(name: str, table: PatientTable, given: Sequence[Scores], outcome: Outcome) -> pd.Series:
     """A score other than the last, or else a column."""
-    key, tested, own = name_key(name), given[-1], outcome.options
-    score = next((each for each in given[:-1] if name_key(each.name) == key), None)
+    key = name_key(name)
+    tested = given[-1]
+    own = outcome.options
+    score = next((scores for scores in given[:-1] if name_key(scores.name) == key), None)
     if score is not None:
         if table.has(name) and name_key(score.column) != key:
             raise UsageError(
@@ -49,11 +52,13 @@ def read_covariate(name: str, table: PatientTable, given: Sequence[Scores], outc
         return score.single().reindex(outcome.patients)
     if key == name_key(tested.name) and (not table.has(name) or key == name_key(tested.column)):
         raise UsageError(f'"{name}" is the score under test (the last --scores), so it cannot be a covariate too')
-    if key in {name_key(each) for each in (own.time, own.event, own.follow_up, own.target, *own.label) if each}:
+    if key in {name_key(part) for part in (own.time, own.event, own.follow_up, own.target, *own.label) if part}:
         raise UsageError(f'"{name}" is part of the outcome, so it cannot be a covariate too')
-    if not table.has(name) and (hint := suggestion(name, [each.name for each in given[:-1]])):
+    if not table.has(name) and (hint := suggestion(name, [scores.name for scores in given[:-1]])):
         raise DataError(f'--covariates: there is no column or score "{name}"{hint}')
     values = table.variable(name)
+    if values.isna().all():
+        raise DataError(f"{table.describe(name)} has no value for any of the {len(values):,} patients with a score")
     limit = MAX_CATEGORIES if table.is_categorical(name) else MAX_LEVELS
     if not is_numeric(values) and values.nunique() > limit:
         texts = values.dropna().unique()

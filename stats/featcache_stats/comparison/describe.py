@@ -7,18 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featcache_stats.coding import sorted_levels
 from featcache_stats.comparison.cohort import Cohort
-from featcache_stats.comparison.horizons import Clock
-from featcache_stats.comparison.rows import Row
-from featcache_stats.metrics.incidence import still_followed
+from featcache_stats.comparison.nested import NestedModels
+from featcache_stats.levels import sorted_levels
 from featcache_stats.models.terms import is_numeric
-from featcache_stats.outcomes import Outcome, Survival
+from featcache_stats.outcomes.time_axis import TimeAxis
 
 EVERY_ROW = "all"
 
 
-def exclusions(cohort: Cohort, rows: Sequence[Row]) -> pd.DataFrame:
+def exclusions(cohort: Cohort, rows: Sequence[NestedModels]) -> pd.DataFrame:
     """A line for each patient who is left out of all rows, or of one."""
     lines = [(patient, reason, EVERY_ROW) for reason, gone in cohort.outcome.excluded.items() for patient in gone]
     for row in rows:
@@ -28,24 +26,16 @@ def exclusions(cohort: Cohort, rows: Sequence[Row]) -> pd.DataFrame:
     return pd.DataFrame(lines, columns=["patient_id", "reason", "covariates"])
 
 
-def characteristics(cohort: Cohort, clock: Clock) -> pd.DataFrame:
+def characteristics(cohort: Cohort, axis: TimeAxis) -> pd.DataFrame:
     """The cohort table: medians with quartiles, and counts with percentages, for all patients and by outcome."""
     outcome = cohort.outcome
-    unit = f", {clock.unit}" if clock.unit else ""
+    unit = f", {axis.unit}" if axis.unit else ""
     own = {name + unit: pd.Series(values, outcome.patients) for name, values in outcome.quantities().items()}
     groups = {"All": np.ones(len(outcome), bool), **outcome.groups()}
     lines = [["patients", "", *(f"{members.sum():,}" for members in groups.values())]]
     for name, values in [*cohort.variables.items(), *own.items(), *cohort.score.columns(outcome).items()]:
-        lines += [[name, *each] for each in _summaries(values, [values[members] for members in groups.values()])]
+        lines += [[name, *cells] for cells in _summaries(values, [values[members] for members in groups.values()])]
     return pd.DataFrame(lines, columns=["variable", "level", *groups])
-
-
-def median_follow_up(outcome: Outcome) -> float | None:
-    """By the reverse Kaplan-Meier method, where it is reached."""
-    if not isinstance(outcome, Survival):
-        return None
-    times = np.sort(outcome.time)
-    return next(iter(times[still_followed(outcome.time, outcome.status, times) <= 0.5]), None)
 
 
 def largest_site(cohort: Cohort) -> tuple[str, int] | None:

@@ -2,34 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from featcache_stats.common.arrays import Floats
-from featcache_stats.comparison.horizons import Clock
-from featcache_stats.comparison.judges import JUDGES, Judge, Measure
-from featcache_stats.comparison.predictions import Prediction
+from featcache_stats.metrics.predictions import Measure, Prediction
 from featcache_stats.outcomes import Outcome
+from featcache_stats.outcomes.time_axis import TimeAxis
 from featcache_stats.resampling import around, resample
 
 
 @dataclass(frozen=True)
-class Measurer:
-    clock: Clock
+class Evaluator:
+    axis: TimeAxis
     draws: int
     seed: int
-
-    def judge(self, outcome: Outcome) -> Judge[Any]:
-        return JUDGES[outcome.kind](outcome, self.clock)
 
     def alone(self, outcome: Outcome, prediction: Prediction, widening: float) -> pd.DataFrame:
         """Columns: measure, and value with its interval."""
         measures, drawn = self._draw(outcome, [prediction])
         return pd.DataFrame(
-            {"measure": name, **around(value[0], drawn[index], widening, bounds).columns("value")}
-            for index, (name, value, bounds) in enumerate(measures)
+            {"measure": measure.name, **around(measure.values[0], values, widening, measure.bounds).columns("value")}
+            for measure, values in zip(measures, drawn, strict=True)
         )
 
     def paired(self, outcome: Outcome, predictions: tuple[Prediction, Prediction], widening: float) -> pd.DataFrame:
@@ -38,23 +33,24 @@ class Measurer:
         half = len(measures) // 2
         return pd.DataFrame(
             {
-                "measure": name,
-                **around(without[0], before, widening, bounds).columns("without"),
-                **around(with_score[0], after, widening, bounds).columns("with"),
-                **around(with_score[0] - without[0], after - before, widening).columns("difference"),
+                "measure": without.name,
+                **around(without.values[0], before, widening, without.bounds).columns("without"),
+                **around(with_score.values[0], after, widening, without.bounds).columns("with"),
+                **around(with_score.values[0] - without.values[0], after - before, widening).columns("difference"),
             }
-            for (name, without, bounds), (_, with_score, _), before, after in zip(
+            for without, with_score, before, after in zip(
                 measures[:half], measures[half:], drawn[:half], drawn[half:], strict=True
             )
         )
 
     def _draw(self, outcome: Outcome, predictions: Sequence[Prediction]) -> tuple[list[Measure], Floats]:
-        judge = self.judge(outcome)
+        horizons = outcome.horizons(self.axis)
+        ranked = outcome.ranked_within(predictions[0])
 
         def measure(weights: Floats) -> list[Measure]:
-            return [each for one in predictions for each in judge.measures(one, weights)]
+            return [found for prediction in predictions for found in ranked.measures(prediction, horizons, weights)]
 
         def statistics(counts: Floats) -> Floats:
-            return np.stack([values for _, values, _ in measure(counts)])
+            return np.stack([found.values for found in measure(counts)])
 
         return measure(np.ones((1, len(outcome)))), resample(statistics, len(outcome), draws=self.draws, seed=self.seed)

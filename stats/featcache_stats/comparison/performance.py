@@ -1,76 +1,89 @@
 """How good the score is as it stands: alone, and against the other scores."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass
 
 import pandas as pd
 
 from featcache_stats.common.errors import UsageError
 from featcache_stats.comparison.cohort import Cohort
-from featcache_stats.comparison.judges import Judge
-from featcache_stats.comparison.measures import Measurer
-from featcache_stats.comparison.orientation import REVERSED, Score
-from featcache_stats.comparison.reference import Reference
+from featcache_stats.comparison.measures import Evaluator
+from featcache_stats.comparison.notes import Notes
+from featcache_stats.comparison.orientation import Score
 from featcache_stats.models.added_value import widening
+from featcache_stats.outcomes import Outcome
 from featcache_stats.ranking import rank_scores
 
 
-def threshold_of(
-    judge: Judge[Any], score: Score, typed: float | None, reference: Reference | None
-) -> tuple[float, str] | None:
-    """The score from which a patient is called positive, and where it comes from: never from the tested outcomes."""
-    if not (judge.takes_threshold and score.rule.directed):
+@dataclass(frozen=True)
+class Threshold:
+    """The score from which a patient is called positive."""
+
+    value: float
+    origin: str
+
+
+def threshold_of(cohort: Cohort, typed: float | None) -> Threshold | None:
+    """It never comes from the tested outcomes."""
+    score = cohort.score
+    if not (cohort.outcome.takes_threshold and score.rule.directed):
         if typed is not None:
             raise UsageError("--threshold goes with a binary outcome and a score of that outcome")
         return None
     choices = (
         (None if typed is None else score.threshold, "as given"),
-        (reference.threshold if reference else None, "the development cohort's threshold"),
+        (cohort.reference.threshold if cohort.reference else None, "the development cohort's threshold"),
         (score.threshold, "the share of positives in training"),
         (0.5 if score.is_probability else None, "the default for a probability"),
     )
-    return next(((value, origin) for value, origin in choices if value is not None), None)
+    return next((Threshold(value, origin) for value, origin in choices if value is not None), None)
 
 
-def of_score(cohort: Cohort, threshold: float | None, measurer: Measurer) -> pd.DataFrame:
-    outcome, score = cohort.outcome, cohort.score
+def of_score(cohort: Cohort, threshold: Threshold | None, evaluator: Evaluator) -> pd.DataFrame:
+    """The first line is the figure to quote for the score, the one that fit-mil gives for the same patients."""
+    score = cohort.score
     if not score.rule.directed:
         return pd.DataFrame()
-    prediction = measurer.judge(outcome).as_it_stands(score, threshold)
-    return measurer.alone(outcome, prediction, widening(external=score.rule.external))
+    outcome = cohort.own_outcome
+    prediction = outcome.as_prediction(
+        score.of(outcome),
+        is_probability=score.is_probability,
+        threshold=threshold.value if threshold else None,
+        shares=score.shares,
+    )
+    table = evaluator.alone(outcome, prediction, score.rule.widening)
+    if cohort.strata is None:
+        return table
+    within = evaluator.alone(cohort.outcome, prediction, score.rule.widening)[:1]
+    return pd.concat([table, within.assign(measure=f"{outcome.metric_name} within strata")], ignore_index=True)
 
 
-def between_scores(cohort: Cohort, measurer: Measurer) -> pd.DataFrame:
+def between_scores(cohort: Cohort, evaluator: Evaluator, notes: Notes) -> pd.DataFrame:
     """The score under test against each other one, on the patients who have both."""
     lines = []
     for other in cohort.scores[:-1]:
-        outcome = cohort.outcome.among(other.values.index)
-        judge = measurer.judge(outcome)
-        pair = [_facing(each, judge) for each in (cohort.score, other)]
-        if min(outcome.counts().values()) < 2 or pair[0] is None or pair[1] is None:
+        outcome = cohort.own_outcome.among(other.values.index)
+        if min(outcome.counts().values()) < 2:
+            notes.add(f"Too few patients have both {other.name} and {cohort.score.name} to set one against the other.")
             continue
-        first, second = pair[0].of(outcome), pair[1].of(outcome)
-        external = cohort.score.rule.external and other.rule.external
+        first, second = (_facing(score, outcome) for score in (cohort.score, other))
+        if first is None or second is None:
+            continue
+        values = {"first": first.of(outcome), "second": second.of(outcome)}
+        external = first.rule.external and second.rule.external
         ranked = rank_scores(
-            outcome,
-            {"first": first, "second": second},
-            against="second",
-            external=external,
-            draws=measurer.draws,
-            seed=measurer.seed,
+            outcome, values, against="second", external=external, draws=evaluator.draws, seed=evaluator.seed
         ).set_index("score")
-        line = {"first": pair[0].name, "second": pair[1].name, "n": len(outcome)}
-        line |= {f"{each}_value": ranked.value[each] for each in ("first", "second")}
+        line = {"first": first.name, "second": second.name, "n": len(outcome)}
+        line |= {f"{place}_value": ranked.value[place] for place in values}
         line |= ranked.filter(like="difference").loc["first"].to_dict()
-        lines.append(line | judge.paired_test(first, second, widening(external=external)))
+        lines.append(line | outcome.paired_test(values["first"], values["second"], widening(external=external)))
     return pd.DataFrame(lines)
 
 
-def _facing(score: Score, judge: Judge[Any]) -> Score | None:
+def _facing(score: Score, outcome: Outcome) -> Score | None:
     """A score of another outcome, turned to rise with this one; None where a rank is not enough."""
     if score.rule.directed:
         return score
-    if not judge.by_rank:
+    if not outcome.by_rank:
         return None
-    backwards = judge.outcome.metric(score.of(judge.outcome)) < 0.5
-    return replace(score, name=score.name + REVERSED, values=-score.values) if backwards else score
+    return score.reversed() if outcome.metric(score.of(outcome)) < outcome.chance else score

@@ -3,21 +3,22 @@
 import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Final, Literal
 
 import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
-from featcache_stats.api import OutcomeOptions, TimeUnit
 from featcache_stats.clinical.cells import name_key, tcga_patient
 from featcache_stats.common.errors import DataError
-from featcache_stats.comparison.predictions import Model
+from featcache_stats.comparison.predictions import FittedModel
 from featcache_stats.models.terms import Term, is_numeric
+from featcache_stats.options import Direction, OutcomeOptions, TimeUnit
 from featcache_stats.outcomes import Endpoint, Outcome
 from featcache_stats.scores import Scores
 
 RECORD = "comparison.json"
+FORMAT_VERSION: Final = 2  # version 1 lacks the fields that have a default, here and in a model and its terms
 SCORE = ""  # stands for the score under test among the names of variables, since its own name differs by cohort
 SAME_PEOPLE = 0.95  # the share of shared ids whose outcomes must agree
 OTHER_UNITS = 5  # standard deviations between two cohorts' means
@@ -37,7 +38,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class Reference:
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     files: tuple[str, ...]  # that the comparison wrote, relative to its folder
     outcome: OutcomeOptions
     predicts: str
@@ -45,8 +46,10 @@ class Reference:
     time_unit: TimeUnit | None
     threshold: float | None
     spreads: dict[str, Spread]  # of numeric variables, by `name_key`
-    models: dict[str, tuple[Model, Model]]  # without and with the score, by the covariate set's label
+    models: dict[str, tuple[FittedModel, FittedModel]]  # without and with the score, by the covariate set's label
     patients: dict[str, str]  # a digest of each id, and one of the id with its outcome
+    strata: tuple[str, ...] = ()
+    direction: Direction = "auto"
 
     @classmethod
     def read(cls, folder: Path) -> "Reference":
@@ -63,6 +66,11 @@ class Reference:
     @property
     def covariates(self) -> tuple[str, ...]:
         return tuple(self.models)
+
+    def term(self, name: str) -> Term | None:
+        """How the variable entered the largest model that has it."""
+        models = sorted((without for without, _ in self.models.values()), key=lambda model: -len(model.terms))
+        return next((term for model in models for term in model.terms if name_key(term.name) == name_key(name)), None)
 
     def new_patients(self, outcome: Outcome, scores: Scores) -> Outcome:
         """Leave out the reference's own patients. An id alone proves nothing: every hospital has a patient 17."""
@@ -85,7 +93,7 @@ class Reference:
             )
         return new
 
-    def models_of(self, variables: pd.DataFrame) -> tuple[Model, Model] | None:
+    def models_of(self, variables: pd.DataFrame) -> tuple[FittedModel, FittedModel] | None:
         """The models of exactly these variables, under the names that they have here."""
         names = {name_key(name): name for name in variables.columns}
         for without, with_score in self.models.values():
@@ -93,7 +101,7 @@ class Reference:
                 terms = tuple(replace(term, name=names[name_key(term.name)]) for term in without.terms)
                 for term in terms:
                     self._check_coding(term, variables[term.name])
-                return replace(without, terms=terms), replace(with_score, terms=terms)
+                return _with_terms(without, terms), _with_terms(with_score, terms)
         return None
 
     def is_shifted(self, name: str, values: pd.Series) -> bool:
@@ -103,11 +111,17 @@ class Reference:
     def _check_coding(self, term: Term, values: pd.Series) -> None:
         if not term.levels and not is_numeric(values):
             raise DataError(f'"{term.name}" holds numbers in the reference and categories here; code it alike in both')
+        if term.log_odds and not values.between(0, 1).all():
+            raise DataError(f'"{term.name}" is a probability in the reference and not here; give it alike in both')
         if not term.levels and self.is_shifted(term.name, values):
             raise DataError(
                 f'"{term.name}" averages {np.mean(values):.4g} here and {self.spreads[name_key(term.name)].mean:.4g} '
                 "in the reference; give it in the same unit"
             )
+
+
+def _with_terms(model: FittedModel, terms: tuple[Term, ...]) -> FittedModel:
+    return replace(model, terms=terms, competing=tuple(_with_terms(other, terms) for other in model.competing))
 
 
 def digests(outcome: Outcome) -> dict[str, str]:

@@ -1,87 +1,64 @@
-"""From the rows' tests to a verdict on each, and the finding in words."""
+"""From each row's tests to its verdict, and from its models to the figure that it is quoted by."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-from statsmodels.stats.multitest import multipletests
+import numpy as np
 
-from featcache_stats.api import Verdict
-from featcache_stats.common.pages import decimal, p_text
-from featcache_stats.comparison.rows import Row, main_row
-from featcache_stats.models.added_value import ALPHA, Evidence, Z, widening
+from featcache_stats.comparison.nested import NestedModels, main_row
+from featcache_stats.models.added_value import holm
+from featcache_stats.models.bootstrap import Refits
+from featcache_stats.resampling import ALPHA, Interval
 
-# Each sensitivity analysis: how a sentence names it, and what the score may reflect if it fails there.
-SITES = ("when patients are compared only within their site", "differences between sites")
-SPLINES = ("when numeric covariates may have curved effects", "a curved effect of a covariate")
-
-
-def holm(rows: Sequence[Row]) -> list[float]:
-    return multipletests([row.evidence.p_value for row in rows], method="holm")[1].tolist()
+Verdict = Literal["adds", "qualified", "not shown"]
 
 
-def verdicts(rows: Sequence[Row]) -> list[Verdict]:
+@dataclass(frozen=True)
+class Gain:
+    """A row's metric without and with the score. A row without covariates has only the latter."""
+
+    without: float
+    with_score: float
+    gain: Interval
+    basis: Literal["optimism-corrected", "as it stands", "locked"]
+
+    @classmethod
+    def of(cls, row: NestedModels, refits: Refits) -> "Gain":
+        if row.is_score_as_it_stands:
+            return cls(np.nan, float(refits.apparent[0]), Interval(), "as it stands")
+        if not row.names:
+            return cls(np.nan, refits.corrected([1], 1).value, Interval(), "optimism-corrected")
+        without, with_score = (refits.corrected(contrast, 1).value for contrast in ([1, 0], [0, 1]))
+        return cls(without, with_score, refits.corrected([-1, 1], row.cohort.score.rule.widening), "optimism-corrected")
+
+
+def holm_adjusted(rows: Sequence[NestedModels]) -> list[float]:
+    return holm([row.evidence.p_value for row in rows])
+
+
+def verdicts(rows: Sequence[NestedModels], gains: Sequence[Gain | None]) -> list[Verdict]:
     """The main row is one hypothesis, fixed before any fit, so its own p-value decides. The others need Holm's."""
     main = main_row(rows)
-    return [_verdict(row, row.evidence.p_value if row is main else p) for row, p in zip(rows, holm(rows), strict=True)]
+    return [
+        _verdict(row, row.evidence.p_value if row is main else adjusted, gain)
+        for row, adjusted, gain in zip(rows, holm_adjusted(rows), gains, strict=True)
+    ]
 
 
-def _verdict(row: Row, p_value: float) -> Verdict:
+def fails_when_locked(row: NestedModels, gain: Gain | None) -> bool:
+    """In an external cohort a refit can find what the development cohort's score and models do not deliver."""
+    if gain is None or row.cohort.reference is None:
+        return False
+    outcome = row.outcome
+    score = row.cohort.score
+    if score.rule.directed and outcome.by_rank and outcome.metric(score.of(outcome)) <= outcome.chance:
+        return True
+    return gain.basis == "locked" and (gain.with_score <= outcome.chance or gain.gain.value <= 0)
+
+
+def _verdict(row: NestedModels, p_value: float, gain: Gain | None) -> Verdict:
     if not (p_value < ALPHA and row.evidence.as_claimed):
         return "not shown"
-    return "adds" if all(each.significant for each in _sensitivity(row).values()) else "qualified"
-
-
-def question(row: Row) -> str:
-    return f"Does {_score(row)} {'add to' if row.names else 'predict'} {_covariates(row) or row.outcome.subject}?"
-
-
-def finding(row: Row, numbers: Mapping[str, Any]) -> str:
-    """`numbers` is the row as it stands in comparison.csv."""
-    outcome, score = row.outcome, _score(row)
-    subject = score[0].upper() + score[1:]
-    claim = f"adds to {_covariates(row)} in predicting" if row.names else "predicts"
-    claim += f" {outcome.subject}"
-    figures = f"({_metric(row, numbers)}; {p_text(row.evidence.p_value, 'p')}; {len(outcome):,} patients)"
-    checks = _sensitivity(row)
-    told = {name: f"{name[0]} ({p_text(each.p_value, 'p')})" for name, each in checks.items()}
-    held = " and ".join(told[name] for name, each in checks.items() if each.significant)
-    failed = [name for name, each in checks.items() if not each.significant]
-
-    if numbers["verdict"] == "adds":
-        unchecked = "" if SITES in checks else " Differences between sites could not be checked."
-        return f"{subject} {claim} {figures}." + (f" This holds {held}." if held else "") + unchecked
-    if numbers["verdict"] == "qualified":
-        reasons, where = " or ".join(why for _, why in failed), " or ".join(map(told.__getitem__, failed))
-        return f"{subject} may only reflect {reasons}: it passes the main test {figures}, but not {where}."
-    sentence = f"There is no evidence at the 5% level that {score} {claim} {figures}."
-    if not row.evidence.as_claimed and row.evidence.likelihood_ratio > (Z * widening(external=False)) ** 2:
-        return f"{sentence} It runs backwards: check that higher scores stand for a higher risk or outcome."
-    if held:
-        return f"{sentence} It does pass {held}, so the matter is open."
-    return sentence
-
-
-def validation(row: Row, table: Sequence[Mapping[str, Any]]) -> str:
-    """A sentence on the development cohort's models of the row, if the `table` of their measures has them."""
-    for line in table:
-        if line["covariates"] == row.label and line["measure"] == row.outcome.metric_name:
-            return f" Applied unchanged, the development cohort's model gives {_metric(row, line)}."
-    return ""
-
-
-def _metric(row: Row, numbers: Mapping[str, Any]) -> str:
-    name, without, with_score = row.outcome.metric_name, decimal(numbers["without"]), decimal(numbers["with"])
-    return f"{name} {without} without the score and {with_score} with it" if row.names else f"{name} {with_score}"
-
-
-def _score(row: Row) -> str:
-    name = row.cohort.score.name
-    return "the score" if name == "score" else f"the score “{name}”"
-
-
-def _covariates(row: Row) -> str:
-    return " and ".join(filter(None, [", ".join(row.names[:-1]), *row.names[-1:]]))
-
-
-def _sensitivity(row: Row) -> dict[tuple[str, str], Evidence]:
-    return {name: each for name, each in ((SITES, row.within_sites), (SPLINES, row.with_splines)) if each}
+    holds = all(evidence.significant for evidence in row.checks.values())
+    return "adds" if holds and not fails_when_locked(row, gain) else "qualified"

@@ -1,15 +1,15 @@
 """The test of whether a score adds to a model."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from scipy.special import ndtr, stdtrit
 
 from featcache_stats.common.arrays import Floats
 from featcache_stats.models.family import Family, Fit
-from featcache_stats.resampling import ALPHA as ALPHA
-from featcache_stats.resampling import Interval
-from featcache_stats.resampling import Z as Z
+from featcache_stats.resampling import ALPHA, Interval, Z
 
 
 def widening(*, external: bool) -> float:
@@ -69,3 +69,10 @@ class Rule:
     def p_value(self, z: float) -> float:
         z /= self.widening
         return float(ndtr(-z) if self.one_sided else 2 * ndtr(-abs(z)))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's adjustment, in the order given."""
+    order = np.argsort(p_values)
+    adjusted = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1)[np.argsort(order)].tolist()

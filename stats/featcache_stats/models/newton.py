@@ -150,6 +150,8 @@ def _glm(kind: int, data: Floats, m: int, rows: Floats) -> float:
         rows[1, i] = w[i] * (y[i] - (likelier if eta > 0 else odds * likelier))
         rows[2, i] = w[i] * odds * likelier * likelier
         value += w[i] * (y[i] * eta - max(eta, 0.0))
+        if w[i] != int(w[i]):  # censoring weights
+            value += (w[i] - int(w[i])) * math.log(likelier)
         for _ in range(int(w[i])):  # one logarithm serves many rows
             product *= likelier
             if product < 1e-280:

@@ -94,6 +94,13 @@ def log_probabilities(probabilities: Floats) -> Floats:
     return np.log(np.maximum(probabilities, SMALLEST_PROBABILITY))
 
 
+def score_input(scores: Floats, *, as_log_odds: bool = False) -> Floats:
+    """A score as a model takes it. The probabilities of several classes, (n, classes), always enter as logarithms."""
+    if scores.ndim == 2:
+        return log_probabilities(scores)
+    return log_odds(scores) if as_log_odds else scores
+
+
 def is_numeric(values: pd.Series) -> bool:
     return bool(values.dtype == float)
 

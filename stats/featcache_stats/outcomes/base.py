@@ -115,9 +115,6 @@ class Outcome(ABC):
     def fold_keys(self) -> tuple[Ints, Floats]:
         """What folds are balanced on: each patient's group, and the value that orders patients within it."""
 
-    def strata(self) -> tuple[Ints, Floats]:
-        return self.fold_keys()
-
     @abstractmethod
     def counts(self) -> dict[str, int]:
         """The size of each group that every fold needs a member of, by the group's name in the plural."""

@@ -44,7 +44,7 @@ def make_run(tmp_path):
         folder, outcome = tmp_path / name, outcome_of(table, **options)
         write_table(folder / "predictions.csv", table[["patient_id"]].assign(score=table[column]))
         write_table(folder / "outcomes.csv", outcome.observed())
-        settings = {"outcome": asdict(outcome.options), "predicts": outcome.description}
+        settings = {"format_version": 1, "outcome": asdict(outcome.options), "predicts": outcome.description}
         (folder / "settings.json").write_text(json.dumps(settings))
         return folder
 

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from lifelines import CoxPHFitter
+from scipy.special import logit
 from scipy.stats import chi2, norm
 from sklearn import metrics
 
@@ -165,6 +166,7 @@ def test_a_score_of_another_outcome_stands_in_for_it_as_in_table_2(compare, make
     table = cohort(200).assign(healthy=lambda each: 1 - each.mutated, chance=lambda each: 1 - each.probability)
     risk, healthy = make_run("risk", table, "noise", **SURVIVAL), make_run("run2", table, "chance", label="healthy")
     found = compare(table, scores=[risk, f"inferred={healthy}"], covariates=["risk", "age+risk"], **SURVIVAL)
+    table["chance"] = logit(table.chance)
     ratio = 2 * (cox(table, "age + noise + chance").log_likelihood_ - cox(table, "age + noise").log_likelihood_)
     assert found.table.p_value["age+risk"] == pytest.approx(chi2.sf(ratio / 2, 1), rel=1e-3)
     assert found.table["with"]["none"] > 0.65
@@ -226,7 +228,7 @@ def test_two_scores_are_compared_on_the_patients_who_have_both(compare):
         ({"horizon": "soon"}, UsageError, "write a positive number"),
         ({"threshold": 0.5}, UsageError, "goes with a binary outcome"),
         ({"time": None, "event": None}, UsageError, "give an outcome"),
-        ({"time": None, "event": None, "label": "sex"}, DataError, "say with --positive"),
+        ({"time": None, "event": None, "label": "sex"}, DataError, "say with `positive`"),
         ({"time": None, "event": None, "label": "clinic"}, DataError, 'such as "score_north"'),
     ],
 )

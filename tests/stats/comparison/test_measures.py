@@ -4,10 +4,10 @@ from lifelines import KaplanMeierFitter
 from lifelines.statistics import multivariate_logrank_test
 
 from featcache_stats.common.errors import UsageError
-from featcache_stats.comparison.horizons import Clock
-from featcache_stats.comparison.judges import Moment, SurvivalJudge
-from featcache_stats.comparison.measures import Measurer
-from featcache_stats.comparison.predictions import Prediction, cross_validated
+from featcache_stats.outcomes.time_axis import TimeAxis
+from featcache_stats.metrics.predictions import Horizon, Prediction
+from featcache_stats.comparison.measures import Evaluator
+from featcache_stats.comparison.predictions import ModelInputs, cross_validated
 from featcache_stats.models.terms import Term
 from tests.stats.helpers import SURVIVAL, cohort, outcome_of
 
@@ -21,8 +21,8 @@ def test_measures_at_a_horizon_equal_their_definitions():
     weight, right = 1 / followed(time[case]).to_numpy(), score[case, None] > score
     pairs = weight[:, None] ** 2 * (time[case, None] < time)
 
-    measurer = Measurer(Clock("days", {"700 days": horizon}), 50, 0)
-    found = measurer.alone(outcome_of(table, **SURVIVAL), Prediction(score, risk[:, None]), 1)
+    evaluator = Evaluator(TimeAxis("days", {"700 days": horizon}), 50, 0)
+    found = evaluator.alone(outcome_of(table, **SURVIVAL), Prediction(score, risk[:, None]), 1)
     assert found.set_index("measure").value[1:].to_dict() == pytest.approx(
         {
             "Uno's C-index up to 700 days": (pairs * right).sum() / pairs.sum(),
@@ -35,14 +35,14 @@ def test_measures_at_a_horizon_equal_their_definitions():
 
 def test_weights_recover_the_kaplan_meier_risk_with_ties():
     table = cohort()
-    (moment,) = SurvivalJudge(outcome_of(table, **SURVIVAL), Clock("days", {"": 600})).moments
+    (horizon,) = outcome_of(table, **SURVIVAL).horizons(TimeAxis("days", {"": 600}))
     expected = 1 - KaplanMeierFitter().fit(table.days, table.dead).predict(600)
-    assert moment.share == pytest.approx(expected)
+    assert horizon.share == pytest.approx(expected)
 
 
 def test_net_benefit():
-    moment = Moment("", 0, np.array([True, True, False, False, False]), np.ones(5))
-    benefit = moment.net_benefit(np.array([0.9, 0.3, 0.6, 0.25, 0.1]), np.array([0.2, 0.5]))
+    horizon = Horizon("", 0, np.array([True, True, False, False, False]), np.ones(5))
+    benefit = horizon.net_benefit(np.array([0.9, 0.3, 0.6, 0.25, 0.1]), np.array([0.2, 0.5]))
     assert benefit == pytest.approx([2 / 5 - 2 / 5 / 4, 1 / 5 - 1 / 5])
 
 
@@ -52,7 +52,7 @@ def test_cross_validated_predictions_gain_nothing_from_many_noise_columns():
     table[[f"x{each}" for each in range(40)]] = noise
     terms = tuple(Term(f"x{each}") for each in range(40))
     without, with_score = cross_validated(
-        outcome, terms, table, 3 * outcome.values + noise.sum(axis=1), np.empty(0), seed=0
+        ModelInputs(outcome, table, 3 * outcome.values + noise.sum(axis=1)), terms, np.empty(0), seed=0
     )
     assert outcome.metric(without.scores) < 0.65
     assert outcome.metric(with_score.scores) > 0.9
@@ -63,7 +63,7 @@ def test_horizons_are_in_stated_units_and_one_past_the_follow_up_is_a_message(co
     assert found.calibration.horizon.tolist() == ["365 days", "24 months"]
     assert "The horizon of 50 years is past the last follow-up" in caplog.text
     assert "The horizon of 50 years is past the last follow-up" in found.page
-    with pytest.raises(UsageError, match="--time-unit"):
+    with pytest.raises(UsageError, match="`time_unit`"):
         compare(cohort().rename(columns={"days": "t"}), time="t", event="dead", horizon="5y")
 
 

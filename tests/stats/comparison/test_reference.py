@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from lifelines import CoxPHFitter
 from lifelines.utils import concordance_index
+from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss
 
@@ -33,9 +34,11 @@ def test_cut_offs_and_models_are_applied_unchanged_whatever_the_unit_of_time(com
 
 @pytest.mark.filterwarnings("ignore:'C' was deprecated")
 def test_a_logistic_model_and_its_threshold_are_applied_unchanged(compare):
-    home, away, columns = cohort(200), cohort(seed=1, prefix="X"), ["age", "probability"]
+    home, away, columns = cohort(200), cohort(seed=1, prefix="X"), ["age", "odds"]
     reference = compare(home, out="home", scores="probability", label="mutated", covariates="age", threshold=0.3)
     found = compare(away, scores="probability", reference=reference.folder)
+    for table in (home, away):
+        table["odds"] = logit(table.probability)
     model = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10).fit(home[columns], home.mutated)
     brier = found.validation.query("covariates == 'age' and measure == 'Brier score'")["with"].item()
     assert brier == pytest.approx(brier_score_loss(away.mutated, model.predict_proba(away[columns])[:, 1]))
@@ -88,5 +91,5 @@ def test_a_reference_that_does_not_fit_is_refused(compare, tmp_path):
     ]:
         with pytest.raises(DataError, match=message):
             compare(table, **{"reference": reference, **options})
-    with pytest.raises(UsageError, match="the --reference itself"):
+    with pytest.raises(UsageError, match="the `reference` itself"):
         compare(away, out="home", reference=reference)

@@ -6,12 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lifelines import CoxPHFitter
 
-from featcache_stats.models import newton
-from featcache_stats.models.families import family_of
-from featcache_stats.models.terms import Term, matrix
+from featcache_stats.models import codes
+from featcache_stats.models.terms import Term, log_odds, matrix
 from tests.stats.helpers import OUTCOMES, SURVIVAL, cohort, outcome_of
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=8)
+
+
+def family_of(outcome, strata=None):
+    return outcome.stratified(strata).model()
 
 
 def covariates(table):
@@ -70,7 +73,7 @@ def test_the_cohorts_other_models_equal_fresh_statsmodels_fits(kind, model):
     fit = family.fit(family.problem(covariates(table)))
     expected = model(table[column], sm.add_constant(covariates(table))).fit(disp=False)
     np.testing.assert_allclose(fit.coefficients, np.ravel(expected.params), atol=1e-6)
-    np.testing.assert_allclose(fit.errors, np.ravel(expected.bse), atol=1e-6)
+    np.testing.assert_allclose(fit.errors, np.ravel(getattr(expected, "HC3_se", expected.bse)), atol=1e-6)
     assert fit.log_likelihood == pytest.approx(expected.llf)
 
 
@@ -79,7 +82,7 @@ def test_predicted_risks_equal_lifelines():
     family, expected = family_of(outcome_of(table, **SURVIVAL)), lifelines_fit(table, None)
     predictors = covariates(table) @ expected.params_.to_numpy()
     surviving = expected.predict_survival_function(pd.DataFrame(covariates(table)).rename(columns=str), horizons)
-    np.testing.assert_allclose(family.risks(predictors, family.baseline(predictors), horizons), 1 - surviving.T)
+    np.testing.assert_allclose(family.predict([(predictors, family.baseline(predictors))], horizons)[1], 1 - surviving.T)
 
 
 def test_the_check_of_proportional_hazards_finds_an_effect_that_reverses():
@@ -87,7 +90,7 @@ def test_the_check_of_proportional_hazards_finds_an_effect_that_reverses():
     table["days"] = np.random.default_rng(0).weibull(np.where(table.sex == "male", 0.5, 3))  # hazards that cross
     family = family_of(outcome_of(table, **SURVIVAL))
     design = np.column_stack([table.age, table.sex == "male"])
-    steady, drifting = family.fit(family.problem(design), check_hazards=True).hazards_p
+    steady, drifting = family.proportional_hazards(family.problem(design), [[0], [1]]).p_value
     assert drifting < 0.01 < steady
 
 
@@ -97,7 +100,7 @@ def test_a_copied_or_constant_column_gets_no_weight(kind):
     family = family_of(outcome_of(table, **OUTCOMES[kind]))
     fit = family.fit(family.problem(np.column_stack([table.age, 12 * table.age + 1, np.full(150, 0.1), np.ones(150)])))
     alone = family.fit(family.problem(table[["age"]].to_numpy()))
-    assert fit.fates[-4:].tolist() == [newton.ESTIMATED, *[newton.ALIASED] * 3]
+    assert fit.status[-4:].tolist() == [codes.ESTIMATED, *[codes.ALIASED] * 3]
     assert fit.coefficients[-4:] == pytest.approx([alone.coefficients[-1], 0, 0, 0])
 
 
@@ -106,8 +109,8 @@ def test_a_perfect_score_is_flagged_and_keeps_its_sign(kind):
     table = cohort().assign(days=np.arange(150.0) ** 2)
     family = family_of(outcome_of(table, **OUTCOMES[kind]))
     perfect = -table.days if kind == "survival" else table.mutated + table.probability
-    fit = family.fit(family.problem(np.empty((150, 0)), perfect.to_numpy()), check_hazards=True)
-    assert fit.fates[-1] == newton.UNBOUNDED
+    fit = family.fit(family.problem(np.empty((150, 0)), perfect.to_numpy()))
+    assert fit.status[-1] == codes.UNBOUNDED
     assert fit.coefficients[-1] > 0
     assert np.isnan(fit.errors[-1])
     assert fit.log_likelihood > family.fit(family.problem(np.empty((150, 0)))).log_likelihood + 50
@@ -128,3 +131,21 @@ def test_a_spline_spans_the_natural_cubic_splines():
     theirs = np.asarray(cr(inside.noise, knots=term.knots[1:-1], lower_bound=term.knots[0], upper_bound=term.knots[-1]))
     assert ours.shape == theirs.shape
     np.testing.assert_allclose(ours @ np.linalg.lstsq(ours, theirs)[0], theirs, atol=1e-8)
+
+
+@pytest.mark.parametrize("spike", [0, 4, 30])
+def test_a_value_that_most_patients_have_gets_an_indicator_and_the_rest_a_spline(spike):
+    values = pd.Series(np.r_[np.full(800, spike), np.random.default_rng(0).integers(1, 30, 200)], dtype=float)
+    term = Term("nodes").curved(values)
+    assert (term.spikes, len(term.knots)) == ((spike,), 5)
+    curve = np.log1p(values) + 2 * (values == spike)
+    assert sm.OLS(curve, sm.add_constant(term.columns(values))).fit().rsquared > 0.995
+
+
+def test_a_number_with_few_values_can_take_any_curve():
+    values = pd.Series([0.0] * 190 + [1, 2, 5] * 3)
+    assert np.linalg.matrix_rank(sm.add_constant(Term("nodes").curved(values).columns(values))) == 4
+
+
+def test_certainty_is_no_outlier_among_log_odds():
+    assert log_odds(np.array([0, 0.2, 0.5, 1])) == pytest.approx(np.log([1 / 9, 1 / 4, 1, 9]))

@@ -1,13 +1,10 @@
-"""Figures as SVG, drawn without pyplot so that a notebook's own figures and settings are left alone."""
+"""The style of figures, which are drawn without pyplot so that a notebook's own figures and settings are left alone."""
 
-import base64
 import io
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Literal, cast
 
 import matplotlib.style
 from matplotlib.axes import Axes
@@ -29,15 +26,11 @@ _STYLE = {
 _lock = threading.Lock()  # matplotlib's settings are global
 
 
-@dataclass(frozen=True)
-class Picture:
-    name: str
-    caption: str
-    svg: bytes
+class NotebookFigure(Figure):
+    """A figure that shows in a notebook although pyplot does not know it."""
 
-    @property
-    def address(self) -> str:
-        return "data:image/svg+xml;base64," + base64.b64encode(self.svg).decode()
+    def _repr_svg_(self) -> str:
+        return to_svg(self).decode()
 
 
 @contextmanager
@@ -50,25 +43,21 @@ def drawing() -> Iterator[None]:
 
 def panel(title: str, *, width: float = 4.0, height: float = 2.8, left: float = 0.7, below: float = 0.55) -> Axes:
     """Axes with fixed margins, all in inches: automatic layout would draw every figure twice."""
-    full_width, full_height = left + width + 0.25, below + height + 0.35
-    figure = Figure((full_width, full_height))
+    full_width = left + width + 0.25
+    full_height = below + height + 0.35
+    figure = NotebookFigure((full_width, full_height))
     axes = figure.add_axes((left / full_width, below / full_height, width / full_width, height / full_height))
     axes.set_title(clipped(title, 46))
     return axes
 
 
-def legend(
-    axes: Axes, lines: list[tuple[Any, str]], place: Literal["upper left", "upper right", "lower right"]
-) -> None:
-    axes.legend([line for line, _ in lines], [label for _, label in lines], loc=place)
-
-
 def clipped(text: str, longest: int = LONGEST_LABEL) -> str:
-    text = "".join(each if each.isprintable() else " " for each in text)
+    text = "".join(character if character.isprintable() else " " for character in text)
     return text if len(text) <= longest else f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"
 
 
-def finished(axes: Axes, name: str, caption: str) -> Picture:
+def to_svg(figure: Figure) -> bytes:
     svg = io.BytesIO()
-    cast(Figure, axes.figure).savefig(svg, format="svg", metadata={"Date": None})
-    return Picture(name, caption, svg.getvalue())
+    with drawing():
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    return svg.getvalue()
