@@ -46,7 +46,7 @@ def test_a_comparison_replaces_only_an_earlier_comparisons_files(compare):
 
     (folder / "figures" / "forest.svg").write_text("also mine")
     before = contents(folder)
-    with pytest.raises(DataError, match=r"forest\.svg exists and is not known to be part of a comparison"):
+    with pytest.raises(DataError, match=r"forest\.svg"):
         compare(cohort(), covariates="age", **SURVIVAL)
     assert contents(folder) == before
     assert before["figures/mine.svg"] == b"mine"

@@ -4,11 +4,11 @@ from lifelines import KaplanMeierFitter
 from lifelines.statistics import multivariate_logrank_test
 
 from featcache_stats.common.errors import UsageError
-from featcache_stats.outcomes.time_axis import TimeAxis
-from featcache_stats.metrics.predictions import Horizon, Prediction
 from featcache_stats.comparison.measures import Evaluator
 from featcache_stats.comparison.predictions import ModelInputs, cross_validated
+from featcache_stats.metrics.predictions import Horizon, Prediction
 from featcache_stats.models.terms import Term
+from featcache_stats.outcomes.time_axis import TimeAxis
 from tests.stats.helpers import SURVIVAL, cohort, outcome_of
 
 

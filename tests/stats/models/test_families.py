@@ -82,7 +82,9 @@ def test_predicted_risks_equal_lifelines():
     family, expected = family_of(outcome_of(table, **SURVIVAL)), lifelines_fit(table, None)
     predictors = covariates(table) @ expected.params_.to_numpy()
     surviving = expected.predict_survival_function(pd.DataFrame(covariates(table)).rename(columns=str), horizons)
-    np.testing.assert_allclose(family.predict([(predictors, family.baseline(predictors))], horizons)[1], 1 - surviving.T)
+    np.testing.assert_allclose(
+        family.predict([(predictors, family.baseline(predictors))], horizons)[1], 1 - surviving.T
+    )
 
 
 def test_the_check_of_proportional_hazards_finds_an_effect_that_reverses():
