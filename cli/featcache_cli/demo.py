@@ -2,9 +2,8 @@ import click
 
 from featcache.commands.demo import DemoResult, demo
 from featcache_cli.build import subcommand
-from featcache_cli.compare_clinical import comparison_text
 
 
 @subcommand(demo, example="featcache demo --out featcache-demo")
 def command(result: DemoResult) -> None:
-    click.echo(f"These slides and patients are synthetic.\n\n{comparison_text(result.comparison)}")
+    click.echo(f"These slides and patients are synthetic.\n\n{result.comparison}")

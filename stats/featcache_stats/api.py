@@ -102,7 +102,7 @@ def compare_clinical(options: CompareOptions) -> ComparisonResult:
 def check_columns(options: CompareOptions, score_names: Sequence[str]) -> None:
     """Refuse a wrong column or horizon before the scores, which will have these names, exist."""
     table = patients.read_patients(options)
-    cohort.check_columns(table, score_names, _part(OutcomeOptions, options), _part(AnalysisOptions, options))
+    cohort.check_names(table, score_names, _part(OutcomeOptions, options), _part(AnalysisOptions, options))
 
 
 def _part(group: type[T], options: CompareOptions) -> T:
