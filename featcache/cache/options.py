@@ -1,3 +1,0 @@
-"""The former home of `CacheOptions`."""
-
-from featcache.commands.options import CacheOptions as CacheOptions
