@@ -3,6 +3,9 @@
 Each command is the function of the same name here, with the same parameters.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from featcache.cache.store import Cache, FeatureSet
 from featcache.commands.demo import demo
 from featcache.commands.doctor import doctor
@@ -22,11 +25,26 @@ from featcache_stats import __version__
 from featcache_stats.api import compare_clinical
 from featcache_stats.common.errors import DataError, FeatcacheError, UsageError
 
+if TYPE_CHECKING:
+    from featcache.mil.estimators import MILClassifier, MILRegressor, MILSurvival
+    from featcache.mil.runs.run import load_model
+
+# These import torch, which would delay every command by seconds.
+_MODULES_OF_HEAVY_NAMES = {
+    "MILClassifier": "featcache.mil.estimators",
+    "MILRegressor": "featcache.mil.estimators",
+    "MILSurvival": "featcache.mil.estimators",
+    "load_model": "featcache.mil.runs.run",
+}
+
 __all__ = [
     "Cache",
     "DataError",
     "FeatcacheError",
     "FeatureSet",
+    "MILClassifier",
+    "MILRegressor",
+    "MILSurvival",
     "UsageError",
     "__version__",
     "compare_clinical",
@@ -40,8 +58,19 @@ __all__ = [
     "import_features",
     "info",
     "list_encoders",
+    "load_model",
     "predict",
     "remove",
     "run",
     "verify",
-]  # fmt: skip
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES_OF_HEAVY_NAMES:
+        raise AttributeError(f"module 'featcache' has no attribute {name!r}")
+    return getattr(import_module(_MODULES_OF_HEAVY_NAMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

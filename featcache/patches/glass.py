@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from featcache.slides.ycbcr import looks_like_ycbcr
+from featcache.ycbcr import looks_like_ycbcr
 
 _SIDE = 256  # pixels, at most, that are looked at each way
 _LEAST_SHARE = 0.01  # of the picture, for one of the colours below

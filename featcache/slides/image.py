@@ -14,7 +14,7 @@ from featcache.slides.reader import Level, Pixels, Position, Reader, on_white, s
 from featcache.slides.tiff_colours import check_layout, holds_ycbcr
 from featcache.slides.tiff_layout import NOT_COLOUR, find_pyramid
 from featcache.slides.tile_codecs import DAMAGE
-from featcache.slides.ycbcr import to_rgb
+from featcache.ycbcr import to_rgb
 from featcache_stats.common.errors import SlideError
 
 MAX_PIXELS = 150_000_000

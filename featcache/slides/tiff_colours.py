@@ -15,7 +15,7 @@ from featcache.slides import jpeg2000_streams, jpeg_streams
 from featcache.slides.errors import ReaderError, UnsupportedError
 from featcache.slides.reader import Pixels
 from featcache.slides.tile_codecs import DAMAGE, JPEG_2000, is_colour_jpeg, tile_decoder
-from featcache.slides.ycbcr import could_be_ycbcr, looks_like_ycbcr
+from featcache.ycbcr import could_be_ycbcr, looks_like_ycbcr
 
 _CODECS = (
     *JPEG_2000,

@@ -10,7 +10,7 @@ from tifffile import COMPRESSION, TiffPage
 
 from featcache.slides import jpeg2000_streams, jpeg_streams
 from featcache.slides.reader import Pixels, on_white, shrunk
-from featcache.slides.ycbcr import to_rgb
+from featcache.ycbcr import to_rgb
 
 JPEG_2000 = (
     COMPRESSION.APERIO_JP2000_YCBC,
