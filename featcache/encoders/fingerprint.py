@@ -106,7 +106,8 @@ class _Surroundings:
     def _of_layer(self, layer: nn.Module) -> Iterator[tuple[str, Any]]:
         for kind in ("_forward_pre_hooks", "_forward_hooks"):
             yield from ((kind, self._value(hook)) for hook in getattr(layer, kind).values() if self._is_added(hook))
-        inherited = {name for base in type(layer).__mro__ if not self._is_own(base) for name in vars(base)}
+        library_bases = [base for base in type(layer).__mro__ if not self._is_own(base)]
+        inherited = {name for base in library_bases for name, value in vars(base).items() if callable(value)}
         for name, value in sorted(vars(layer).items()):
             if name in _BOOKKEEPING or value is None or _is_plain(value):
                 continue

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+import transformers
 from torch import nn
 
 from featcache.encoders.fingerprint import _Surroundings
@@ -175,6 +176,7 @@ def test_a_wrapper_that_reaches_nothing_else_adds_nothing_to_its_fingerprint():
         def __init__(self, width=3):
             super().__init__()
             self.model = timm.create_model("test_vit")
+            self.other = transformers.ViTModel(transformers.ViTConfig(hidden_size=12, num_hidden_layers=1))
 
         @torch.no_grad()
         def forward(self, images, mask=None):

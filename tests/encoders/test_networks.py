@@ -31,11 +31,12 @@ def test_resnet18_matches_timm_on_each_real_patch(shared_data):
     assert cosines(embed("resnet18", patches), reference(normalised(patches))).min() > 0.999999
 
 
-def test_a_default_size_of_518_is_run_at_224():
+@pytest.mark.parametrize("size", ["small", pytest.param("base", marks=pytest.mark.slow)])
+def test_a_default_size_of_518_is_run_at_224(size):
     patches = tissue_patches(1, 224)
-    reference = timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=True, img_size=224).eval()
-    assert resolve("vit_small_patch14_dinov2").patch_size == 224
-    np.testing.assert_allclose(embed("dinov2-s", patches), reference(normalised(patches)), atol=1e-3)
+    reference = timm.create_model(f"vit_{size}_patch14_dinov2.lvd142m", pretrained=True, img_size=224).eval()
+    assert resolve(f"vit_{size}_patch14_dinov2").patch_size == 224
+    np.testing.assert_allclose(embed(f"dinov2-{size[0]}", patches), reference(normalised(patches)), atol=1e-3)
 
 
 @pytest.mark.slow
@@ -50,12 +51,13 @@ def test_the_other_open_cnns_match_timm():
 
 
 @pytest.mark.slow
-def test_a_transformers_model_from_the_hub_matches_its_library():
+@pytest.mark.parametrize("name", ["facebook/dinov2-small", "facebook/dinov2-with-registers-small"])
+def test_a_transformers_model_from_the_hub_matches_its_library(name):
     from transformers import AutoModel
 
     patches = tissue_patches(1, 224)
-    expected = AutoModel.from_pretrained("facebook/dinov2-small")(normalised(patches)).pooler_output
-    np.testing.assert_allclose(embed("facebook/dinov2-small", patches), expected, atol=1e-3)
+    expected = AutoModel.from_pretrained(name)(normalised(patches)).pooler_output
+    np.testing.assert_allclose(embed(name, patches), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize(("architecture", "side"), [("test_resnet", 64), ("test_vit", 160), ("test_vit2", 70)])
