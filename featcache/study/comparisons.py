@@ -5,29 +5,36 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from featcache.mil.api import PredictOptions
-from featcache.mil.options import SlideOptions
-from featcache.study.features import OF_A_COHORT, FeatureSteps
+from featcache.commands.mil_options import SlideOptions
+from featcache.commands.predict import PredictOptions
+from featcache.study.features import OF_A_COHORT, SET_BY_STUDY, FeatureSteps
 from featcache.study.file import Section, keys_of, listed
 from featcache.study.fits import read_cohort
 from featcache.study.stamps import Stamp
 from featcache.study.steps import Compare, Fit, Predict, arguments
-from featcache_stats.api import CompareOptions, OutcomeOptions, TableOptions
+from featcache_stats.api import CompareOptions, check_columns
 from featcache_stats.clinical.patients import PatientTable, read_patients
 from featcache_stats.common.errors import suggestion
 from featcache_stats.common.options import parse
-from featcache_stats.comparison.cohort import check_columns
+from featcache_stats.options import OutcomeOptions, TableOptions
 
 Scores = dict[str, Fit | str]  # by name: a run of the study, a file or a column
 
 _COMPARISON_KEYS = keys_of(CompareOptions) - keys_of(TableOptions, OutcomeOptions) - {"out", "reference"}
-_EXTERNAL_KEYS = keys_of(TableOptions, SlideOptions) | {*OF_A_COHORT, "cache", "outcomes", "shared_ids", "site"}
+_EXTERNAL_KEYS = keys_of(TableOptions, SlideOptions) - SET_BY_STUDY | {
+    *OF_A_COHORT,
+    "cache",
+    "outcomes",
+    "shared_ids",
+    "site",
+}
 
 
 def _named_scores(section: Section, fits: Sequence[Fit], table: PatientTable) -> Scores:
-    runs, scores = {fit.name: fit for fit in fits}, Scores()
+    runs = {fit.name: fit for fit in fits}
+    scores = Scores()
     for text in map(str, listed(section.values["scores"])):
-        name, _, source = (each.strip() for each in text.rpartition("="))
+        name, _, source = (part.strip() for part in text.rpartition("="))
         path = Path(section.resolved("path", source))
         if not (source in runs or table.has(source) or path.exists()):
             section.refuse(f'scores: "{source}" is no run of the study, column or file{suggestion(source, runs)}')
@@ -45,7 +52,8 @@ def _expanded(section: Section, fits: Sequence[Fit], outcomes: Mapping[str, Any]
         outcome = section.choice("outcome", outcomes)
         table = read_patients(parse(TableOptions, {key: outcomes[outcome][key] for key in keys_of(TableOptions)}))
         return [(section.name, outcome, _named_scores(section, fits, table))]
-    wanted, groups = section.choices("outcome", outcomes), section.choices("fits", {fit.group: 0 for fit in fits})
+    wanted = section.choices("outcome", outcomes)
+    groups = section.choices("fits", {fit.group: 0 for fit in fits})
     chosen = [fit for fit in fits if fit.outcome in wanted and fit.group in groups]
     if not chosen:
         section.refuse("no run has its outcome")
@@ -59,14 +67,14 @@ def comparison_steps(study: Section, fits: Sequence[Fit], outcomes: Mapping[str,
         section.allow({*_COMPARISON_KEYS, "outcome", "fits"})
         checked = set()
         for name, outcome, scores in _expanded(section, fits, outcomes):
-            sources = [{key: str(each.folder) if isinstance(each, Fit) else each} for key, each in scores.items()]
+            sources = [{key: str(score.output) if isinstance(score, Fit) else score} for key, score in scores.items()]
             folder = out / "comparisons" / name
             options = section.options(CompareOptions, **outcomes[outcome], scores=sources, out=folder)
             if outcome not in checked:
                 checked.add(outcome)
                 with section.blamed():
                     check_columns(options, list(scores))
-            needs = [each for each in scores.values() if isinstance(each, Fit)]
+            needs = [score for score in scores.values() if isinstance(score, Fit)]
             steps.append(Compare(name, needs, Stamp(folder), options, outcome, scores))
     return steps
 
@@ -81,39 +89,44 @@ class External:
         if "slides" in section.values and "cache" not in section.values:
             section.refuse("its slides need a cache of their own, since they may share names with the study's")
         if "table" not in section.values:
-            inherited = {key: each for key, each in study.section("cohort").values.items() if key != "where"}
+            inherited = {key: value for key, value in study.section("cohort").values.items() if key != "where"}
             section = replace(section, values=inherited | dict(section.values))
-        self._section, self._out = section, out / "external" / section.name
+        self._section = section
+        self._out = out / "external" / section.name
         self._cache = section.location("cache", cache)
         self._features = features if self._cache == cache else features.elsewhere(section, self._cache)
         self._extracts = self._cache == cache or "slides" in section.values
-        self._outcomes = {each.name: each for each in study.group("outcomes")}
+        self._outcomes = {outcome.name: outcome for outcome in study.group("outcomes")}
         section.section("outcomes").allow(self._outcomes)
-        self._outcomes |= {each.name: each for each in section.group("outcomes")}
+        self._outcomes |= {outcome.name: outcome for outcome in section.group("outcomes")}
         self.predictions: dict[Fit, Predict] = {}
 
     def repeat(self, comparisons: Sequence[Compare]) -> list[Compare]:
-        cohort = read_cohort(self._section, {each.outcome: self._outcomes[each.outcome] for each in comparisons})
-        sets = [str(fit.options.features) for each in comparisons for fit in each.runs.values()]
-        return [self._repeated(each, cohort[each.outcome], sets) for each in comparisons]
+        cohort = read_cohort(self._section, {step.outcome: self._outcomes[step.outcome] for step in comparisons})
+        sets = [str(fit.options.features) for step in comparisons for fit in step.runs.values()]
+        return [self._repeated(step, cohort[step.outcome], sets) for step in comparisons]
 
     def _repeated(self, original: Compare, cohort: Mapping[str, Any], sets: Sequence[str]) -> Compare:
         predicted = {name: self._prediction(fit, sets) for name, fit in original.runs.items()}
-        scores = original.scores | {name: str(each.options.out) for name, each in predicted.items()}
+        scores = original.scores | {name: str(step.options.out) for name, step in predicted.items()}
         folder = self._out / "comparisons" / original.name
-        changes = {"scores": [{name: each} for name, each in scores.items()], "site": self._section.values.get("site")}
+        changes = {
+            "scores": [{name: score} for name, score in scores.items()],
+            "site": self._section.values.get("site"),
+        }
         changes |= {"out": folder, "reference": original.options.out}
         with self._section.blamed():
             options = parse(CompareOptions, {**arguments(original.options), **cohort, **changes})
             check_columns(options, list(scores))
-        name, needs = f"{self._section.name}/{original.name}", [original, *predicted.values()]
-        return Compare(name, needs, Stamp(folder), options, original.outcome, original.scores)
+        name = f"{self._section.name}/{original.name}"
+        needs = [original, *predicted.values()]
+        return Compare(name, needs, Stamp(folder), options, original.outcome, original.scores, self._section.name)
 
     def _prediction(self, fit: Fit, sets: Sequence[str]) -> Predict:
         if fit not in self.predictions:
             file = self._out / "scores" / f"{fit.name}.csv"
             inherited = {key: getattr(fit.options, key) for key in ("features", "encoder", "device", "memory")}
-            options = self._section.options(PredictOptions, run=fit.folder, cache=self._cache, out=file, **inherited)
+            options = self._section.options(PredictOptions, run=fit.output, cache=self._cache, out=file, **inherited)
             needs = [fit, *(self._features.of_set(inherited["features"], sets) if self._extracts else ())]
             self.predictions[fit] = Predict(f"{self._section.name}/{fit.name}", needs, Stamp(file), options)
         return self.predictions[fit]

@@ -14,20 +14,23 @@ from featcache.study.file import Section, keys_of
 from featcache.study.stamps import Stamp
 from featcache.study.steps import FitSelector, Step
 
-SET_BY_STUDY = {"cache", "name", "scheduler", "shard", "dry_run", "page", "out", "overwrite"}
-OF_A_COHORT = ("slides", "slide_mpp", "regions", "max_failures")  # never carried over to an external cohort
+SET_BY_STUDY = {"cache", "name", "scheduler", "shard", "dry_run", "page", "out", "overwrite", "leave_out"}
+OF_A_COHORT = ("slides", "slide_mpp", "regions", "max_failures", "replace")  # never carried over to an external cohort
 
 
 class FeatureSteps:
     """Makes each set's step when it is first asked for, after those that it needs. `steps` is in that order."""
 
     def __init__(self, study: Section, *, cache: str, out: Path, scheduler: Any) -> None:
-        self._cache, self._out, self._scheduler, self._prefix = cache, out, scheduler, ""
-        self._selector_sections = {each.name: each for each in study.group("selectors")}
+        self._cache = cache
+        self._out = out
+        self._scheduler = scheduler
+        self._prefix = ""
+        self._selector_sections = {section.name: section for section in study.group("selectors")}
         sections = study.group("features")
         if not sections and "slides" in study.values:
             sections = [Section(study.file, ("features", "resnet18"), {})]
-        self.sections = {each.name: self._completed(each, study) for each in sections}
+        self.sections = {section.name: self._completed(section, study) for section in sections}
         self._sets: dict[str, Extract] = {}
         self._selectors: dict[str, FitSelector] = {}
         self._asked: set[tuple[str, ...]] = set()
@@ -48,12 +51,15 @@ class FeatureSteps:
         other = copy(self)
         own = {key: value for key, value in cohort.values.items() if key in OF_A_COHORT}
         other.sections = {
-            name: each
-            if "from_pixels" in each.values
-            else replace(each, values=_without(each.values, OF_A_COHORT) | own)
-            for name, each in self.sections.items()
+            name: section
+            if "from_pixels" in section.values
+            else replace(section, values=_without(section.values, OF_A_COHORT) | own)
+            for name, section in self.sections.items()
         }
-        other._cache, other._prefix, other._sets, other._asked = cache, f"{cohort.name}/", {}, set()
+        other._cache = cache
+        other._prefix = f"{cohort.name}/"
+        other._sets = {}
+        other._asked = set()
         return other
 
     def of_set(self, name: str, among: Iterable[str] = ()) -> list[Step]:
@@ -61,7 +67,9 @@ class FeatureSteps:
         if name not in self.sections:
             return []
         if name not in self._sets:
-            self._add_extraction(self.sections[name], [self.sections[each] for each in among if each in self.sections])
+            self._add_extraction(
+                self.sections[name], [self.sections[other] for other in among if other in self.sections]
+            )
         return [self._sets[name]]
 
     def encoder_folder(self, name: str) -> str | None:
@@ -78,12 +86,12 @@ class FeatureSteps:
     def _add_extraction(self, section: Section, others: list[Section]) -> None:
         self._ask(section)
         shared = _without(section.values, ["encoder"])
-        alike = {each.name: each for each in (section, *others) if _without(each.values, ["encoder"]) == shared}
+        alike = {other.name: other for other in (section, *others) if _without(other.values, ["encoder"]) == shared}
         encoders: dict[str, Any] = {}
-        for name, each in alike.items():
-            encoder = each.resolved("encoder", each.values["encoder"])
+        for name, other in alike.items():
+            encoder = other.resolved("encoder", other.values["encoder"])
             if name not in self._sets and encoder not in encoders.values():
-                with each.blamed():
+                with other.blamed():
                     resolve(encoder)
                 encoders[name] = encoder
         needs = self.of_set(str(section.values["from_pixels"])) if "from_pixels" in section.values else []
@@ -101,14 +109,17 @@ class FeatureSteps:
 
     def of_selector(self, name: str) -> FitSelector:
         if name not in self._selectors:
-            section, folder = self._selector_sections[name], self._out / "selectors" / name
+            section = self._selector_sections[name]
+            folder = self._out / "selectors" / name
             self._ask(section)
             section.allow(keys_of(SelectorOptions) - SET_BY_STUDY)
             features = section.choice("features", self.sections)
             options = section.options(SelectorOptions, cache=self._cache, features=features, out=folder, overwrite=True)
-            if lost := [each for each in options.regions if not Path(each).exists()]:
+            if lost := [path for path in options.regions if not Path(path).exists()]:
                 section.refuse(f"regions: there is no {lost[0]}")
-            self._selectors[name] = FitSelector(name, self.of_set(features), Stamp(folder), options)
+            self._selectors[name] = FitSelector(
+                name, self.of_set(features), Stamp(folder), options, {*section.values, "features"}
+            )
             self.steps.append(self._selectors[name])
         return self._selectors[name]
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from featcache_stats.common.errors import DataError, FeatcacheError, examples, suggestion
-from featcache_stats.common.options import Options, parse
+from featcache_stats.common.options import Options, parse, user_path
+from featcache_stats.common.spelling import as_parameters
 
 T = TypeVar("T", bound=Options)
 
@@ -19,7 +20,7 @@ def listed(value: Any) -> list[Any]:
 
 
 def keys_of(*kinds: type[Options]) -> set[str]:
-    return {each.name for kind in kinds for each in fields(kind)}
+    return {option.name for kind in kinds for option in fields(kind)}
 
 
 def _hint(word: str, known: Collection[str]) -> str:
@@ -48,7 +49,7 @@ class Section:
         try:
             yield
         except FeatcacheError as error:
-            self.refuse(error)
+            self.refuse(as_parameters(str(error)))
 
     def allow(self, keys: Collection[str]) -> None:
         for key in self.values:
@@ -73,7 +74,7 @@ class Section:
 
     def choices(self, key: str, known: Collection[str]) -> list[str]:
         """Read a key that names one or more of `known`; without the key, all of them."""
-        names = [str(each) for each in listed(self.values.get(key, list(known)))]
+        names = [str(name) for name in listed(self.values.get(key, list(known)))]
         for name in names:
             if name not in known:
                 self.refuse(f'{key}: the study has no "{name}"{_hint(name, known)}')
@@ -90,10 +91,10 @@ class Section:
     def resolved(self, key: str, value: Any) -> Any:
         """Make a path absolute, so that it means the same to every worker. An encoder may be a name instead."""
         if isinstance(value, list):
-            return [self.resolved(key, each) for each in value]
+            return [self.resolved(key, item) for item in value]
         if not isinstance(value, str) or "://" in value:
             return value
-        path = self.file.absolute().parent / Path(value).expanduser()
+        path = self.file.absolute().parent / user_path(value)
         return value if key == "encoder" and not path.is_dir() else str(path)
 
     def location(self, key: str, default: str) -> str:
@@ -104,7 +105,7 @@ class Section:
 
     def options(self, kind: type[T], **supplied: Any) -> T:
         """Make a command's options from `supplied` and from those of this section's keys that are its fields."""
-        own = {each.name: each for each in fields(kind)}
+        own = {option.name: option for option in fields(kind)}
         values = {
             key: self.resolved(key, value) if own[key].metadata["path"] else value
             for key, value in self.values.items()

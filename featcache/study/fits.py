@@ -9,17 +9,18 @@ from pathlib import Path
 from typing import Any, get_origin
 
 from featcache.cache.store import Cache
-from featcache.mil.api import FitOptions
+from featcache.commands.fit_mil import FitOptions
 from featcache.study.features import SET_BY_STUDY, FeatureSteps
 from featcache.study.file import Section, keys_of
 from featcache.study.steps import Fit, arguments
-from featcache_stats.api import OutcomeOptions, TableOptions
+from featcache_stats.clinical.files import file_and_sheet
 from featcache_stats.clinical.patients import read_patients
-from featcache_stats.coding import read_outcomes
+from featcache_stats.options import OutcomeOptions, TableOptions
+from featcache_stats.outcomes import read_outcomes
 
 MOST_RUNS = 1000  # of one grid
 _OF_THE_COHORT = keys_of(TableOptions, OutcomeOptions)
-_REPEATABLE = {each.name for each in fields(FitOptions) if get_origin(each.type) is Sequence}
+_REPEATABLE = {option.name for option in fields(FitOptions) if get_origin(option.type) is Sequence} - {"features"}
 
 
 def read_cohort(section: Section, outcomes: Mapping[str, Section]) -> dict[str, dict[str, Any]]:
@@ -30,12 +31,12 @@ def read_cohort(section: Section, outcomes: Mapping[str, Section]) -> dict[str, 
     with section.blamed():
         table = read_patients(cohort)
     found = {}
-    for name, each in outcomes.items():
-        each.allow(keys_of(OutcomeOptions))
-        outcome = each.options(OutcomeOptions)
+    for name, outcome_section in outcomes.items():
+        outcome_section.allow(keys_of(OutcomeOptions))
+        outcome = outcome_section.options(OutcomeOptions)
         if len(outcome.label) > 1:
-            each.refuse("give each label a section of its own")
-        with each.blamed():
+            outcome_section.refuse("give each label a section of its own")
+        with outcome_section.blamed():
             read_outcomes(table, outcome)
         found[name] = arguments(cohort) | arguments(outcome)
     return found
@@ -54,7 +55,9 @@ def _grid(section: Section, sets: Sequence[str]) -> Iterator[tuple[str, Section]
         section.refuse(f"its lists make {count:,} runs; a grid has from 1 to {MOST_RUNS:,}")
     for combination in product(*axes.values()):
         chosen = dict(zip(axes, combination, strict=True))
-        words = (Path(each).name if isinstance(each, str) else f"{key}-{each}".lower() for key, each in chosen.items())
+        words = (
+            Path(value).name if isinstance(value, str) else f"{key}-{value}".lower() for key, value in chosen.items()
+        )
         yield re.sub(r"[^\w.+-]", "_", "-".join([section.name, *words])), replace(section, values=values | chosen)
 
 
@@ -74,7 +77,7 @@ def fit_steps(
             options = one.options(FitOptions, **outcomes[outcome], cache=cache, out=out / "runs" / name, overwrite=True)
             if options.finetune and options.encoder is None:
                 options = replace(options, encoder=features.encoder_folder(str(options.features)))
-            if options.split_file and not Path(str(options.split_file)).is_file():
+            if options.split_file and not file_and_sheet(str(options.split_file))[0].exists():
                 section.refuse(f"split_file: there is no {options.split_file}")
             if options.site:
                 with section.blamed():

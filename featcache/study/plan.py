@@ -10,7 +10,7 @@ from featcache.study.fits import fit_steps, read_cohort
 from featcache.study.ranking import Rank
 from featcache.study.stamps import Stamp
 from featcache.study.steps import Step
-from featcache_stats.api import TableOptions
+from featcache_stats.options import TableOptions
 
 KEYS = ("cache", "out", "slides", "features", "selectors", "cohort", "outcomes", "fits", "comparisons", "external")
 
@@ -18,10 +18,11 @@ KEYS = ("cache", "out", "slides", "features", "selectors", "cohort", "outcomes",
 def plan_study(path: Path, scheduler: Any) -> tuple[list[Step], Rank]:
     study = read_study(path)
     study.allow(KEYS)
-    cache, out = study.location("cache", "cache"), Path(study.location("out", "results"))
+    cache = study.location("cache", "cache")
+    out = Path(study.location("out", "results"))
     cohort = study.section("cohort")
     cohort.allow(keys_of(TableOptions))
-    if not (outcome_sections := {each.name: each for each in study.group("outcomes")}):
+    if not (outcome_sections := {section.name: section for section in study.group("outcomes")}):
         study.refuse("it needs an outcome, such as [outcomes.survival] with time and event")
     outcomes = read_cohort(cohort, outcome_sections)
 
@@ -29,10 +30,20 @@ def plan_study(path: Path, scheduler: Any) -> tuple[list[Step], Rank]:
     features.add_all()
     fits = fit_steps(study.group("fits") or [Section(path, ("fits", "default"), {})], outcomes, features, cache, out)
     comparisons = comparison_steps(study, fits, outcomes, out)
-    externals = [External(each, study, features, cache, out) for each in study.group("external")]
-    repeated = [step for each in externals for step in each.repeat(comparisons)]
-    predictions = [step for each in externals for step in each.predictions.values()]
+    externals = [External(section, study, features, cache, out) for section in study.group("external")]
+    repeated = [step for external in externals for step in external.repeat(comparisons)]
+    predictions = [step for external in externals for step in external.predictions.values()]
 
     reports = [*comparisons, *repeated]
     rank = Rank(path.stem, [*fits, *reports], Stamp(out / "index.html"), fits, reports)
-    return [*features.steps, *fits, *comparisons, *predictions, *repeated, rank], rank
+    steps = [*features.steps, *fits, *comparisons, *predictions, *repeated, rank]
+    _refuse_links(study, steps, out)
+    return steps, rank
+
+
+def _refuse_links(study: Section, steps: list[Step], out: Path) -> None:
+    """A study replaces what is out of date, and must not do so through a link. `out` itself may be one."""
+    inside = [step.output.relative_to(out) for step in steps if step.output]
+    for path in sorted({part for output in inside for part in (output, *output.parents[:-1])}):
+        if (out / path).is_symlink():
+            study.refuse(f"{out / path} is a link, through which featcache replaces nothing; move it, or set out")

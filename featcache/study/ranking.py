@@ -3,24 +3,36 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from featcache.mil.folder import RunFolder
+from featcache.mil.runs.folder import RunFolder
+from featcache.study.findings import findings, with_holm
 from featcache.study.stamps import content_hash
 from featcache.study.steps import Compare, Fit, StampedStep
 from featcache_stats.clinical.patients import read_patients
 from featcache_stats.clinical.tables import read_table, write_table
-from featcache_stats.coding import read_outcomes
 from featcache_stats.common.arrays import Floats
+from featcache_stats.common.deferred import deferred
+from featcache_stats.common.outputs import OutputKind, head_matches
 from featcache_stats.common.pages import write_page
-from featcache_stats.common.run_files import METRICS, SPLITS
-from featcache_stats.outcomes import Outcome
+from featcache_stats.common.run_files import SPLITS
+from featcache_stats.outcomes import Outcome, read_outcomes
 from featcache_stats.scores import read_scores
 
+if TYPE_CHECKING:
+    from featcache_stats import ranking
+else:
+    ranking = deferred("featcache_stats.ranking")
+
 CHOICE = "chosen in each split"
+_RANKING_HEADER = "outcome,metric,n,run,value,value_low,value_high,difference,difference_low,difference_high,chosen_by"
+_PAGE = OutputKind("a study's page", head_matches(r"<!DOCTYPE html>.*Content-Security-Policy.*<title>Study: "))
+_RANKING = OutputKind("a study's ranking", head_matches(_RANKING_HEADER + "\n"))
+_FINDINGS = OutputKind("a study's findings")
+_FINDING_COLUMNS = ["comparison", "cohort", "outcome", "verdict", "p", "p_holm", "finding"]
 
 
 def _test_scores(run: Path, columns: Sequence[str]) -> pd.DataFrame:
@@ -35,11 +47,11 @@ def chosen_scores(runs: Sequence[Path], columns: Sequence[str]) -> tuple[pd.Data
 
     The runs must share their splits. Also returns how many splits chose each.
     """
-    results = [RunFolder(run).read_json(METRICS)["splits"] for run in runs]
-    validation = np.array([[split["validation"] for split in each] for each in results], dtype=float)
+    results = [RunFolder(run).metrics()["splits"] for run in runs]
+    validation = np.array([[split["validation"] for split in splits] for splits in results], dtype=float)
     best = np.nan_to_num(validation, nan=-np.inf).argmax(axis=0)
     tests = [_test_scores(run, columns) for run in runs]
-    taken = pd.concat(each[best[each["split"] - 1] == index] for index, each in enumerate(tests))
+    taken = pd.concat(test[best[test["split"] - 1] == index] for index, test in enumerate(tests))
     return taken.groupby("patient_id")[list(columns)].mean(), np.bincount(best, minlength=len(runs)).tolist()
 
 
@@ -47,8 +59,7 @@ def _sharing_splits(fits: Sequence[Fit]) -> list[Fit]:
     """Find the largest group of runs with the same patients in the same splits, without looking at any result."""
     groups: dict[tuple[str, str], list[Fit]] = {}
     for fit in fits:
-        data = RunFolder(fit.folder).settings()["data"]
-        groups.setdefault((data["patients"], data["splits"]), []).append(fit)
+        groups.setdefault(RunFolder(fit.output).split_digests(), []).append(fit)
     return max(groups.values(), key=len)
 
 
@@ -58,17 +69,17 @@ def _aligned(scores: pd.DataFrame, outcome: Outcome) -> Floats:
 
 
 def _rank(name: str, fits: Sequence[Fit]) -> dict[str, Any]:
-    from featcache_stats.ranking import rank_scores
-
     (outcome,) = read_outcomes(read_patients(fits[0].options), fits[0].options)
-    scores = {fit.name: read_scores(fit.folder).values(outcome) for fit in fits}
-    for each in scores.values():
-        outcome = outcome.only(each.index, "not scored by every run")
-    ranked = rank_scores(outcome, {run: _aligned(each, outcome) for run, each in scores.items()})
-    rivals, choice, wins = _sharing_splits(fits), None, {}
+    scores = {fit.name: read_scores(fit.output).values(outcome) for fit in fits}
+    for values in scores.values():
+        outcome = outcome.only(values.index, "not scored by every run")
+    ranked = ranking.rank_scores(outcome, {run: _aligned(values, outcome) for run, values in scores.items()})
+    rivals = _sharing_splits(fits)
+    choice = None
+    wins = {}
     if len(rivals) > 1:
-        pooled, counts = chosen_scores([fit.folder for fit in rivals], list(scores[fits[0].name].columns))
-        alone = rank_scores(outcome, {CHOICE: _aligned(pooled, outcome)})
+        pooled, counts = chosen_scores([fit.output for fit in rivals], list(scores[fits[0].name].columns))
+        alone = ranking.rank_scores(outcome, {CHOICE: _aligned(pooled, outcome)})
         choice = alone[["score", "value", "value_low", "value_high"]].iloc[0].to_dict()
         wins = {fit.name: count for fit, count in zip(rivals, counts, strict=True)}
     rows = [row | {"chosen_by": wins.get(row["score"])} for row in ranked.to_dict("records")]
@@ -82,30 +93,36 @@ class Rank(StampedStep):
 
     kind = "rank"
 
-    def _reports(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "name": each.name,
-                "run": getattr([*each.scores.values()][-1], "name", None),
-                "link": each.stamp.output.relative_to(self.stamp.output.parent).joinpath("report.html").as_posix(),
-                "finding": each.stamp.summary,
-            }
-            for each in self.comparisons
-        ]
+    def _files(self) -> dict[Path, OutputKind]:
+        beside = self.output.with_name
+        return {self.output: _PAGE, beside("ranking.csv"): _RANKING, beside("findings.csv"): _FINDINGS}
 
     def inputs(self) -> dict[str, Any]:
-        return {"the runs": {fit.name: content_hash(fit.folder) for fit in self.fits}, "the reports": self._reports()}
+        return {
+            "the runs": {fit.name: content_hash(fit.output) for fit in self.fits},
+            "the reports": findings(self.comparisons, self.output.parent),
+        }
 
-    def make(self) -> str:
+    def reasons(self) -> list[str]:
+        return super().reasons() or [f"{path.name} is missing" for path in self._files() if not path.exists()]
+
+    def make(self) -> dict[str, Any]:
+        for path, kind in self._files().items():
+            kind.check(path)
+        page, ranking_file, findings_file = self._files()
         names = dict.fromkeys(fit.outcome for fit in self.fits)
         outcomes = [_rank(name, [fit for fit in self.fits if fit.outcome == name]) for name in names]
         rows = [
-            {"outcome": each["name"], "metric": each["metric"], "n": each["patients"], **row}
-            for each in outcomes
-            for row in [*each["rows"], *([each["choice"]] if each["choice"] else [])]
+            {"outcome": outcome["name"], "metric": outcome["metric"], "n": outcome["patients"], **row}
+            for outcome in outcomes
+            for row in [*outcome["rows"], *([outcome["choice"]] if outcome["choice"] else [])]
         ]
-        page = self.stamp.output
-        write_table(page.with_name("ranking.csv"), pd.DataFrame(rows).rename(columns={"score": "run"}))
-        template = Path(__file__).with_name("ranking.html")
-        write_page(page, template, title=f"Study: {self.name}", outcomes=outcomes, reports=self._reports())
-        return ""
+        reports = with_holm(findings(self.comparisons, page.parent))
+        with _RANKING.writing(ranking_file) as partial:
+            write_table(partial, pd.DataFrame(rows).rename(columns={"score": "run"}))
+        with _FINDINGS.writing(findings_file) as partial:
+            write_table(partial, pd.DataFrame(reports, columns=_FINDING_COLUMNS))
+        with _PAGE.writing(page) as partial:
+            template = Path(__file__).with_name("ranking.html")
+            write_page(partial, template, title=f"Study: {self.name}", outcomes=outcomes, reports=reports)
+        return {}

@@ -4,16 +4,17 @@ import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from featcache.cluster import KILLED, connected, run_tasks
-from featcache.commands.run import Status, StepReport, StudyOptions, StudyResult
-from featcache.mil.folder import RunFolder
+from featcache.mil.runs.folder import RunFolder
+from featcache.study.extraction import Extract
 from featcache.study.plan import plan_study
+from featcache.study.result import Status, StepReport, StudyResult
 from featcache.study.steps import Fit, Step
 from featcache_stats.common.errors import FeatcacheError, examples
+from featcache_stats.common.spelling import as_parameters
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ def _attempt(step: Step) -> tuple[bool, str | None]:
     try:
         return True, step.run()
     except FeatcacheError as error:
-        return False, str(error)
+        return False, as_parameters(str(error))
 
 
 def _attempt_on_worker(fit: Fit) -> tuple[bool, str | None]:
@@ -44,9 +45,10 @@ def _attempt_on_worker(fit: Fit) -> tuple[bool, str | None]:
         return _attempt(fit)
 
 
-class _Run:
+class _Runner:
     def __init__(self, *, dry: bool, scheduler: Any) -> None:
-        self._dry, self._scheduler = dry, scheduler
+        self._dry = dry
+        self._scheduler = scheduler
         self._blocked: set[Step] = set()
         self.reports: dict[Step, StepReport] = {}
 
@@ -57,19 +59,19 @@ class _Run:
 
     def _why(self, step: Step) -> str | None:
         """Say why the step must run now; or report why it will not, and return None."""
-        if blocked := [each for each in step.needs if each in self._blocked]:
+        if blocked := [needed for needed in step.needs if needed in self._blocked]:
             self._blocked.add(step)
             self._report(step, "skipped", f"it needs {blocked[0].kind} {blocked[0].name}")
-        elif waiting := [each for each in step.needs if self.reports[each].status == "would run"]:
+        elif waiting := [needed for needed in step.needs if self.reports[needed].status == "would run"]:
             self._report(
-                step, "would run", f"it follows {examples((f'{each.kind} {each.name}' for each in waiting), 2)}"
+                step, "would run", f"it follows {examples((f'{needed.kind} {needed.name}' for needed in waiting), 2)}"
             )
         else:
             try:
                 with _quietly():
                     reason = examples(step.reasons(), 4)
             except FeatcacheError as error:
-                self._end(step, "", (False, str(error)))
+                self._end(step, "", (False, as_parameters(str(error))))
                 return None
             if reason and not self._dry:
                 return reason
@@ -82,6 +84,10 @@ class _Run:
             self._blocked.add(step)
         self._report(step, "failed" if fault else "done", fault or reason)
 
+    def is_usable(self, step: Step) -> bool:
+        """Say whether the step's output is there for the steps that need it."""
+        return step not in self._blocked and self.reports[step].status != "would run"
+
     def here(self, step: Step) -> None:
         if reason := self._why(step):
             log.info("%s %s: %s", step.kind, step.name, reason)
@@ -89,26 +95,27 @@ class _Run:
 
     def on_cluster(self, fits: Sequence[Fit]) -> None:
         due = {fit.name: (fit, reason) for fit in fits if (reason := self._why(fit))}
-        alone = [replace(fit, needs=()) for fit, _ in due.values()]  # the steps before it hold the client
+        alone = [fit.alone() for fit, _ in due.values()]
         for sent, result in run_tasks(self._scheduler, _attempt_on_worker, alone):
             fit, reason = due[sent.name]
-            if result == (True, None) and not RunFolder(fit.folder).finished:
-                result = False, f"its worker does not share {fit.folder.parent} with this machine"
+            if result == (True, None) and not RunFolder(fit.output).finished:
+                result = False, f"its worker does not share {fit.output.parent} with this machine"
             log.info("%s %s: %s", fit.kind, fit.name, reason)
             self._end(fit, reason, result)
 
 
-def run_study(options: StudyOptions) -> StudyResult:
+def run_study(path: Path, *, dry_run: bool, scheduler: Any) -> StudyResult:
     with ExitStack() as stack:
         client = None
-        if options.scheduler is not None and not options.dry_run:
-            client = stack.enter_context(connected(options.scheduler))
-        steps, rank = plan_study(Path(options.study), client)
-        run = _Run(dry=options.dry_run, scheduler=client)
+        if scheduler is not None and not dry_run:
+            client = stack.enter_context(connected(scheduler))
+        steps, rank = plan_study(path, client)
+        run = _Runner(dry=dry_run, scheduler=client)
         for step in steps:
             if client is not None and step is rank.fits[0]:
                 run.on_cluster(rank.fits)
             if step not in run.reports:
                 run.here(step)
-    ready = run.reports[rank].status in ("done", "up to date")
-    return StudyResult(tuple(run.reports[step] for step in steps), rank.stamp.output if ready else None)
+            if isinstance(step, Extract) and run.is_usable(step):
+                step.note_unusable()
+    return StudyResult(tuple(run.reports[step] for step in steps), rank.output if run.is_usable(rank) else None)

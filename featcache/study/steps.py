@@ -1,23 +1,24 @@
 """The steps of a study. Each is one call of a command, and knows why it is out of date."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from featcache.cache.store import Cache
+from featcache.commands.fit_mil import FitOptions, fit_mil, why_out_of_date
 from featcache.commands.fit_selector import SelectorOptions, fit_selector
-from featcache.mil.api import FitOptions, PredictOptions, fit_mil, predict
-from featcache.mil.folder import RunFolder
-from featcache.mil.plan import plan_fit
-from featcache.study.stamps import Stamp, content_hash, plain_options
-from featcache_stats.api import CompareOptions, compare_clinical
+from featcache.commands.predict import PredictOptions, predict
+from featcache.study.stamps import Stamp, content_hash, plain_options, table_hashes
+from featcache_stats.api import METHOD_VERSION, CompareOptions, compare_clinical
 from featcache_stats.common.options import Options
+
+ReadsSlides = TypeVar("ReadsSlides", FitOptions, SelectorOptions, PredictOptions)
 
 
 def arguments(options: Options) -> dict[str, Any]:
-    return {each.name: getattr(options, each.name) for each in fields(options)}
+    return {option.name: getattr(options, option.name) for option in fields(options)}
 
 
 def call(function: Callable[..., Any], options: Options) -> Any:
@@ -39,6 +40,19 @@ class Step(ABC):
     def run(self) -> str | None:
         """Do the work. Return a fault, if there was one that need not hold up the steps that follow."""
 
+    @property
+    def output(self) -> Path | None:
+        """The file or folder that the step writes among the study's results."""
+        return None
+
+    def unusable(self, set_name: str) -> set[str]:
+        """The slides that a set filled by this step holds, but that the steps after it must not use."""
+        return set()
+
+    def _with_usable_slides(self, options: ReadsSlides) -> ReadsSlides:
+        unusable = {slide_id for step in self.needs for slide_id in step.unusable(str(options.features))}
+        return replace(options, leave_out=tuple(sorted(unusable))) if unusable else options
+
 
 @dataclass(frozen=True, eq=False)
 class Fit(Step):
@@ -51,57 +65,76 @@ class Fit(Step):
     kind = "fit-mil"
 
     @property
-    def folder(self) -> Path:
+    def output(self) -> Path:
         return Path(self.options.out)
 
+    def alone(self) -> Self:
+        """The same fit without the steps before it, which cannot be sent to a worker."""
+        return replace(self, needs=(), options=self._with_usable_slides(self.options))
+
     def reasons(self) -> list[str]:
-        if not RunFolder(self.folder).started:
-            return ["it has not been made"]
-        (fit,) = plan_fit(self.options).fits
-        return fit.folder.changes(fit.settings) or ([] if fit.folder.whole else ["it is unfinished"])
+        return why_out_of_date(self._with_usable_slides(self.options))
 
     def run(self) -> None:
-        call(fit_mil, self.options)
+        call(fit_mil, self._with_usable_slides(self.options))
 
 
 @dataclass(frozen=True, eq=False)
 class StampedStep(Step):
     stamp: Stamp
 
+    @property
+    def output(self) -> Path:
+        return self.stamp.output
+
     @abstractmethod
     def inputs(self) -> dict[str, Any]:
         """JSON data for each thing that the output depends on."""
 
+    def unstated(self) -> set[str]:
+        """The options among the inputs whose defaults may change without making the output out of date."""
+        return set()
+
     @abstractmethod
-    def make(self) -> str:
-        """Write the output, and return a line about it for the study's page."""
+    def make(self) -> dict[str, Any]:
+        """Write the output, and return what the study's page is to say of it."""
 
     def reasons(self) -> list[str]:
-        return self.stamp.changes(self.inputs())
+        return self.stamp.changes(self.inputs(), self.unstated())
 
     def run(self) -> None:
+        self.stamp.check()
         inputs = self.inputs()  # taken first, so that a table edited meanwhile counts as changed
-        self.stamp.write(inputs, self.make())
+        self.stamp.write(inputs, self.unstated(), self.make())
 
 
 def _slides(options: SelectorOptions | PredictOptions) -> list[Any]:
     features = Cache(options.cache).open_set(options.features)
-    records = features.records().values()
-    return [features.recipe.fingerprint, *([each.slide_id, each.patient_id, each.source] for each in records)]
+    left_out = set(options.leave_out)
+    records = [record for slide_id, record in features.records().items() if slide_id not in left_out]
+    return [features.recipe.fingerprint, *([record.slide_id, record.patient_id, record.source] for record in records)]
 
 
 @dataclass(frozen=True, eq=False)
 class FitSelector(StampedStep):
     options: SelectorOptions
+    stated: Collection[str]  # the keys of its section
 
     kind = "fit-selector"
 
     def inputs(self) -> dict[str, Any]:
-        regions = [content_hash(each) for each in self.options.regions]
-        return {**plain_options(self.options), "the regions": regions, "the slides": _slides(self.options)}
+        return {
+            **plain_options(self.options),
+            "the regions": [content_hash(path) for path in self.options.regions],
+            "the slides": _slides(self._with_usable_slides(self.options)),
+        }
 
-    def make(self) -> str:
-        return f"Accuracy {call(fit_selector, self.options).accuracy:.3f} on slides held out."
+    def unstated(self) -> set[str]:
+        return plain_options(self.options).keys() - set(self.stated)
+
+    def make(self) -> dict[str, Any]:
+        call(fit_selector, self._with_usable_slides(self.options))
+        return {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,15 +145,16 @@ class Predict(StampedStep):
 
     def inputs(self) -> dict[str, Any]:
         return {
+            "the method": METHOD_VERSION,
             **plain_options(self.options),
             "the run": content_hash(self.options.run),
-            "the table": [content_hash(each) for each in self.options.table],
-            "the slides": _slides(self.options),
+            "the table": table_hashes(self.options.table),
+            "the slides": _slides(self._with_usable_slides(self.options)),
         }
 
-    def make(self) -> str:
-        call(predict, self.options)
-        return ""
+    def make(self) -> dict[str, Any]:
+        call(predict, self._with_usable_slides(self.options))
+        return {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,22 +162,30 @@ class Compare(StampedStep):
     options: CompareOptions
     outcome: str
     scores: dict[str, Fit | str]  # by name: a run of the study, a file or a column. The last is under test.
+    external: str | None = None  # the name of its cohort, if that is not the study's own
 
     kind = "compare-clinical"
 
     @property
     def runs(self) -> dict[str, Fit]:
-        return {name: each for name, each in self.scores.items() if isinstance(each, Fit)}
+        return {name: source for name, source in self.scores.items() if isinstance(source, Fit)}
 
     def inputs(self) -> dict[str, Any]:
-        sources = [pair for each in self.options.scores for pair in each.items()]
+        sources = [pair for named in self.options.scores for pair in named.items()]
         scores = [(name, content_hash(source) if Path(source).is_absolute() else source) for name, source in sources]
         return {
+            "the method": METHOD_VERSION,
             **plain_options(self.options),
-            "the table": [content_hash(each) for each in self.options.table],
+            "the table": table_hashes(self.options.table),
             "the scores": scores,
             "the reference": self.options.reference and content_hash(self.options.reference),
         }
 
-    def make(self) -> str:
-        return str(call(compare_clinical, self.options).finding)
+    def reasons(self) -> list[str]:
+        reasons = super().reasons()
+        # A new method brings new options, which the user has not changed.
+        return reasons[:1] if reasons[:1] == ["the method changed"] else reasons
+
+    def make(self) -> dict[str, Any]:
+        result = call(compare_clinical, self.options)
+        return {"finding": result.finding, "verdict": result.verdict, "p": result.p_value}
