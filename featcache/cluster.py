@@ -6,10 +6,13 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from featcache_stats.common.deferred import deferred
 from featcache_stats.common.errors import DataError, UsageError, require_extra
 
 if TYPE_CHECKING:
-    from distributed import Client
+    import distributed
+else:
+    distributed = deferred("distributed")
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -20,18 +23,16 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def connected(scheduler: Any) -> Iterator["Client"]:
+def connected(scheduler: Any) -> Iterator["distributed.Client"]:
     """Yield a client for an address. A client that the user made is used as it is, and left open."""
     require_extra("distributed", extra="cluster", purpose="--scheduler")
-    from distributed import Client
-
-    if isinstance(scheduler, Client):
+    if isinstance(scheduler, distributed.Client):
         yield scheduler
         return
     if not isinstance(scheduler, str):
         raise UsageError(f"--scheduler takes an address or a distributed.Client, not {type(scheduler).__name__}")
     try:
-        client = Client(scheduler, set_as_default=False)
+        client = distributed.Client(scheduler, set_as_default=False)
     except (OSError, ValueError, RuntimeError, TypeError) as error:
         raise DataError(f"there is no Dask scheduler that answers at {scheduler} ({error})") from None
     with client:
@@ -56,19 +57,19 @@ def run_tasks(scheduler: Any, work: Callable[[T], R], items: Sequence[T]) -> Gen
             yield from _completed(client, work, [item])
 
 
-def _completed(client: "Client", work: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[T, R | None]]:
-    from distributed import KilledWorker, as_completed
-
+def _completed(
+    client: "distributed.Client", work: Callable[[T], R], items: Sequence[T]
+) -> Iterator[tuple[T, R | None]]:
     # The keys are new each time, since Dask would answer an old key with its old result.
     batch = uuid.uuid4().hex
     keys = [f"featcache-{batch}-{number}" for number in range(len(items))]
     pending = dict(zip(client.map(_call, [_Sealed(work, item) for item in items], key=keys), items, strict=True))
     try:
-        for future in as_completed(pending, loop=client.loop):
+        for future in distributed.as_completed(pending, loop=client.loop):
             item = pending.pop(future)
             try:
                 yield item, future.result()
-            except KilledWorker:
+            except distributed.KilledWorker:
                 yield item, None
     finally:
         client.cancel(list(pending))
@@ -78,7 +79,8 @@ class _Sealed:
     """A call that Dask passes on whole. It would take a dataclass apart in search of futures."""
 
     def __init__(self, work: Callable[[Any], Any], item: Any) -> None:
-        self.work, self.item = work, item
+        self.work = work
+        self.item = item
 
 
 def _call(sealed: _Sealed) -> Any:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from featcache.cache.recipe import Recipe
 from featcache.cache.store import Cache
-from featcache.encoders.spec import Stain, check_device
+from featcache.encoders.spec import Precision, Stain, check_device
 from featcache.extraction.summary import Extraction, summarise
 from featcache.patches.sampling import Sampling, TissueMethod
 from featcache.slides.scale import PLAUSIBLE_MPP
@@ -62,6 +62,12 @@ class ExtractOptions(Options):
         (),
         metavar="NAME",
         path=True,
+    )
+    pooling: str | None = option(
+        "How a transformer's tokens become one vector: class, mean, class+mean, or model (the network's own output). "
+        "By default the encoder's own.",
+        None,
+        metavar="NAME",
     )
     mpp: float | None = option("The patches' µm/px; by default the encoder's own.", None, metavar="MPP", gt=0, le=1000)
     patch_size: int | None = option(
@@ -119,8 +125,9 @@ class ExtractOptions(Options):
     )
     from_pixels: str | None = option("Embed the pixels that this set keeps, in place of slides.", None, metavar="SET")
     replace: bool = option("Let a file from another folder replace the cached slide that has its id.", False)
-    precision: Literal["auto", "float32"] = option(
-        "auto uses 16-bit arithmetic where the device has it and the features stay the same; float32 never does.",
+    precision: Precision = option(
+        "auto is float16 on a GPU and float32 on a CPU. float32 is exact everywhere, and redoes slides that were "
+        "embedded otherwise. bfloat16 is faster on a CPU that has it, and moves features slightly.",
         "auto",
     )
     reader: Literal["auto", "tiff", "cucim", "openslide"] = option(
@@ -219,6 +226,7 @@ def make_plans(options: ExtractOptions) -> "list[plan.Plan]":
         encoders=options.encoder,
         names=options.name,
         stain=options.stain,
+        pooling=options.pooling,
         icc=options.icc,
         sampling={name: getattr(options, name) for name in planning.SAMPLING_OPTIONS},
         regions=bool(options.regions),

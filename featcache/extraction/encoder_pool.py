@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +28,8 @@ def load_encoders(plan: Plan) -> dict[EncoderSpec, Encoder]:
     if check_device(plan.device) not in ("auto", "cpu"):
         devices.choose_devices(plan.device)  # an absent device is an error even for `colors`, which would not use it
     specs = [target.spec for target in plan.targets] + ([plan.selector[1]] if plan.selector else [])
-    return {spec: load_encoder(spec, patch_size=plan.sampling.patch_size, device=plan.device) for spec in specs}
+    load = partial(load_encoder, patch_size=plan.sampling.patch_size, device=plan.device, precision=plan.precision)
+    return {spec: load(spec) for spec in specs}
 
 
 def _finisher(plan: Plan, encoders: Mapping[EncoderSpec, Encoder]) -> "on_device.Finisher | None":

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from featcache.cache.recipe import Recipe
 from featcache.cache.store import Cache, FeatureSet
-from featcache.encoders.spec import EncoderSpec
+from featcache.encoders.spec import EncoderSpec, Precision
 from featcache.patches.sampling import Sampling
 from featcache.slides.sources import Source
 
@@ -44,7 +44,7 @@ class Plan:
     slide_mpp: float | None
     reader: str
     device: str
-    precision: str
+    precision: Precision
     workers: int | None
     batch_size: int | None
 

@@ -70,7 +70,7 @@ def make_plans(cache: Cache, request: SetRequest, **running: Any) -> list[Plan]:
 
 def _specs(request: SetRequest) -> list[EncoderSpec]:
     sources = [from_embedding(request.like.embedding, *request.encoders)] if request.like else request.encoders
-    specs = [resolve(source, stain=request.stain) for source in sources or [DEFAULT_ENCODER]]
+    specs = [resolve(source, stain=request.stain, pooling=request.pooling) for source in sources or [DEFAULT_ENCODER]]
     return specs if len(request.names) > 1 else list(dict.fromkeys(specs))
 
 

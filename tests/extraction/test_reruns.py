@@ -145,3 +145,14 @@ def test_shards_share_out_the_slides(tmp_path, cache, first):
     results = [colors(paths, cache, shard=f"{first + index}/3") for index in range(3)]
     assert sorted(each for result in results for each in result.extracted) == list("0123")
     assert not any(result.cached for result in results)
+
+
+def test_float32_redoes_a_slide_of_lower_precision_and_nothing_undoes_that(tmp_path, cache):
+    path = slide(tmp_path / "a.svs")
+    colors(path, cache)
+    assert colors(path, cache, precision="float32").cached == 1
+    features = Cache(cache).open_set()
+    features.amend(features.record("a"), precision="float16")
+    asked = ("auto", "float32", "float32", "auto", "bfloat16")
+    assert [colors(path, cache, precision=precision).cached for precision in asked] == [1, 0, 1, 1, 1]
+    assert features.record("a").precision == "float32"
