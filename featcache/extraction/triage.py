@@ -10,7 +10,7 @@ from featcache.cache.store import FeatureSet
 from featcache.extraction.origin import Moves
 from featcache.extraction.plan import ALL_PIXELS, EXACT, WHOLE_FILE, Fill, Job, Plan
 from featcache.extraction.slide_list import SlideList
-from featcache.slides.fingerprint import whole_hash
+from featcache.slides.fingerprint import stored_bytes, whole_hash
 from featcache.slides.scale import choose_mpp
 from featcache.slides.sources import Source
 
@@ -80,7 +80,11 @@ class _Held:
         if self._plan.from_pixels or not job.fingerprint:
             return False
         others = [record for record in self.records(job) if record.fingerprint not in (job.fingerprint, "")]
-        return not all(self._moves.is_in_place_of(record.origin, job.source.path) for record in others)
+        return not all(self._replaces(job, record) for record in others)
+
+    def _replaces(self, job: Job, record: SlideRecord) -> bool:
+        is_repair = record.unreadable > 0 and stored_bytes(record.fingerprint) == stored_bytes(job.fingerprint)
+        return is_repair or self._moves.is_in_place_of(record.origin, job.source.path)
 
     def obstacle(self, slide_id: str, fills: list[Fill]) -> str | None:
         """Say why a slide could not be written, before it is embedded in vain."""

@@ -58,3 +58,9 @@ def test_a_repair_that_the_fingerprint_misses_is_noticed(tmp_path, cache, monkey
     assert colors(path, cache).extracted == ("1",)
     assert (record(cache).fingerprint, record(cache).patches, record(cache).unreadable) == (damaged.fingerprint, 20, 0)
     assert colors(path, cache).cached == 1
+
+
+def test_a_sound_copy_from_another_folder_repairs_a_slide(tmp_path, cache):
+    corrupt_tile(slide(tmp_path / "first/1.svs"), 6)
+    colors(tmp_path / "first", cache)
+    assert colors(slide(tmp_path / "second/1.svs"), cache).patches == 20
