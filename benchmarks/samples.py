@@ -33,7 +33,7 @@ def main(encoder: str = "dinov2-s") -> None:
         def timed(cache: str, max_patches: int | None) -> tuple[int, float, float]:
             started = time.perf_counter()
             used = cpu_seconds()
-            result = featcache.extract(slide, cache=folder / cache, encoder=encoder, mpp=0.5, max_patches=max_patches)
+            result = featcache.extract([slide], cache=folder / cache, encoder=encoder, mpp=0.5, max_patches=max_patches)
             return result.patches, time.perf_counter() - started, cpu_seconds() - used
 
         loading = timed("warm", 8)

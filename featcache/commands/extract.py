@@ -86,7 +86,9 @@ class ExtractOptions(Options):
         metavar="N",
         ge=1,
     )
-    like: Location | None = option("Copy the recipe that this run was trained on.", None, metavar="RUN", path=True)
+    like: Location | None = option(
+        "Copy the recipe that this run was trained on, with its --max-patches.", None, metavar="RUN", path=True
+    )
     slide_mpp: float | None = option(
         "The µm/px of slides that do not state theirs.", None, metavar="MPP", ge=PLAUSIBLE_MPP[0], le=PLAUSIBLE_MPP[1]
     )
@@ -214,7 +216,7 @@ def find_work(options: ExtractOptions) -> "list[triage.Triage]":
     wanted = triage.Wanted(
         views=options.views,
         keep_pixels=plan.ALL_PIXELS if options.keep_pixels == "all" else int(options.keep_pixels or 0),
-        max_patches=options.max_patches,
+        max_patches=options.max_patches or (_sample_to_copy(options) if options.like else None),
     )
     return [triage.triage(slides, one, wanted, replace_namesakes=options.replace) for one in make_plans(options)]
 
@@ -249,3 +251,9 @@ def _recipe_to_copy(options: ExtractOptions) -> Recipe:
     if copied.is_finetuned() and not options.keep_pixels:
         log.warning(spelled("That run is fine-tuned and predicts from pixels, which only --keep-pixels stores"))
     return copied.recipe()
+
+
+def _sample_to_copy(options: ExtractOptions) -> int | None:
+    if size := _run_to_copy(Path(str(options.like))).manifest().max_patches:
+        log.info("That run was trained on samples of %s patches, so these slides are sampled alike", f"{size:,}")
+    return size
