@@ -147,7 +147,7 @@ def _source(path: Path) -> Source:
 
 
 def _slide_id(stem: str) -> str:
-    return unicodedata.normalize("NFC", os.fsencode(stem).decode(errors="replace"))
+    return unicodedata.normalize("NFC", stem.encode(errors="surrogateescape").decode(errors="replace"))
 
 
 @lru_cache(maxsize=1)

@@ -62,7 +62,7 @@ class Extract(Step):
         found = {
             "new, changed or unfinished": {job.source.slide_id for pending in work for job in pending.jobs} - outdated,
             "cut by an older version of featcache": outdated,
-            "unreadable": {slide_id for pending in work for slide_id in pending.failures},
+            "unreadable or refused": {slide_id for pending in work for slide_id in pending.failures},
             "given to another patient": {
                 record.slide_id for _, record, source in listed if source.patient_id != record.patient_id
             },

@@ -100,7 +100,9 @@ class StampedStep(Step):
         """Write the output, and return what the study's page is to say of it."""
 
     def reasons(self) -> list[str]:
-        return self.stamp.changes(self.inputs(), self.unstated())
+        changes = self.stamp.changes(self.inputs(), self.unstated())
+        # A new method brings new options, which the user has not changed.
+        return ["the method changed"] if "the method changed" in changes else changes
 
     def run(self) -> None:
         self.stamp.check()
@@ -145,7 +147,7 @@ class Predict(StampedStep):
 
     def inputs(self) -> dict[str, Any]:
         return {
-            "the method": METHOD_VERSION,
+            "the method": METHOD_VERSION,  # an external cohort's scores are as cheap as the reports that they feed
             **plain_options(self.options),
             "the run": content_hash(self.options.run),
             "the table": table_hashes(self.options.table),
@@ -180,11 +182,6 @@ class Compare(StampedStep):
             "the scores": scores,
             "the reference": self.options.reference and content_hash(self.options.reference),
         }
-
-    def reasons(self) -> list[str]:
-        reasons = super().reasons()
-        # A new method brings new options, which the user has not changed.
-        return reasons[:1] if reasons[:1] == ["the method changed"] else reasons
 
     def make(self) -> dict[str, Any]:
         result = call(compare_clinical, self.options)

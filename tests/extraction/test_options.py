@@ -3,6 +3,7 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,10 +98,11 @@ def test_a_selector_scores_every_patch_and_its_best_are_kept(tmp_path, path, cac
 def test_like_copies_a_runs_recipe(tmp_path, path, cache):
     colors(path, cache, mpp=0.7, patch_size=96, icc=True, min_tissue=0.6)
     recipe = Cache(cache).open_set().recipe
-    settings = {"format_version": 1, "predicts": "label", "options": {}, "recipe": recipe.to_json()}
+    settings = json.loads((Path(__file__).parents[1] / "formats/v1/run/settings.json").read_text())
+    settings |= {"recipe": recipe.to_json(), "max_patches": 7}
     (tmp_path / "run" / "label").mkdir(parents=True)
     (tmp_path / "run" / "label" / "settings.json").write_text(json.dumps(settings))
-    extract(path, cache=tmp_path / "external", like=tmp_path / "run")
+    assert extract(path, cache=tmp_path / "external", like=tmp_path / "run").patches == 7
     assert Cache(tmp_path / "external").open_set().recipe == recipe
     with pytest.raises(UsageError, match=r"mpp: 1\.0 against 0\.7"):
         extract(path, cache=cache, like=tmp_path / "run", mpp=1)
