@@ -32,8 +32,11 @@ MAX_DECODERS = 16  # each takes about 90 MB
 MAX_UNREADABLE = 0.25  # of a slide's patches
 _MUCH_PEN = 0.4
 # A decoder's task is a block of the grid. Only tiles under a block's border are decoded twice, so larger is cheaper.
-_BLOCK_COLUMNS, _FEWEST_PATCHES, _MOST_PATCHES = 64, 256, 4096
-_SMALL_BYTES, _TINY_BYTES = 256 * 2**20, 16 * 2**20  # of all slides in hand, and of one
+_BLOCK_COLUMNS = 64
+_FEWEST_PATCHES = 256
+_MOST_PATCHES = 4096
+_SMALL_BYTES = 256 * 2**20  # of all slides in hand
+_TINY_BYTES = 16 * 2**20  # of one
 _SURVEYS_AT_ONCE = 3  # of slides that are not tiny, since each can take 300 MB
 
 T = TypeVar("T")

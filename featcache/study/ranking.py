@@ -1,6 +1,6 @@
 """The study's page: each outcome's runs in order, and what choosing among them is worth."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,7 +20,7 @@ from featcache_stats.common.outputs import OutputKind, head_matches
 from featcache_stats.common.pages import write_page
 from featcache_stats.common.run_files import SPLITS
 from featcache_stats.outcomes import Outcome, read_outcomes
-from featcache_stats.scores import read_scores
+from featcache_stats.scores import Scores, read_scores
 
 if TYPE_CHECKING:
     from featcache_stats import ranking
@@ -28,6 +28,7 @@ else:
     ranking = deferred("featcache_stats.ranking")
 
 CHOICE = "chosen in each split"
+_OWN_COLUMNS = ["score", "value", "value_low", "value_high"]
 _RANKING_HEADER = "outcome,metric,n,run,value,value_low,value_high,difference,difference_low,difference_high,chosen_by"
 _PAGE = OutputKind("a study's page", head_matches(r"<!DOCTYPE html>.*Content-Security-Policy.*<title>Study: "))
 _RANKING = OutputKind("a study's ranking", head_matches(_RANKING_HEADER + "\n"))
@@ -68,19 +69,37 @@ def _aligned(scores: pd.DataFrame, outcome: Outcome) -> Floats:
     return values if outcome.score_classes else values[:, 0]
 
 
+def _ranked(outcome: Outcome, runs: Mapping[str, Scores]) -> pd.DataFrame:
+    """Judge each run as fit-mil does: one that was split by site, only among patients who were tested together.
+
+    Only runs that are judged as the first is have a difference from it.
+    """
+    alike: dict[tuple[Any, ...], list[str]] = {}
+    for name, scores in runs.items():
+        alike.setdefault(() if scores.groups is None else tuple(scores.groups[outcome.patients]), []).append(name)
+    tables = []
+    for names in alike.values():
+        values = {name: _aligned(runs[name].values(outcome), outcome) for name in names}
+        tables.append(ranking.rank_scores(runs[names[0]].judged(outcome), values))
+    first, *others = sorted(tables, key=lambda table: -np.nan_to_num(table["value"].iloc[0], nan=-np.inf))
+    without_differences = [table[_OWN_COLUMNS] for table in others]
+    return pd.concat([first, *without_differences]).sort_values("value", ascending=False, kind="stable")
+
+
 def _rank(name: str, fits: Sequence[Fit]) -> dict[str, Any]:
     (outcome,) = read_outcomes(read_patients(fits[0].options), fits[0].options)
-    scores = {fit.name: read_scores(fit.output).values(outcome) for fit in fits}
-    for values in scores.values():
-        outcome = outcome.only(values.index, "not scored by every run")
-    ranked = ranking.rank_scores(outcome, {run: _aligned(values, outcome) for run, values in scores.items()})
+    runs = {fit.name: read_scores(fit.output) for fit in fits}
+    for scores in runs.values():
+        outcome = outcome.only(scores.values(outcome).index, "not scored by every run")
+    ranked = _ranked(outcome, runs)
     rivals = _sharing_splits(fits)
     choice = None
     wins = {}
     if len(rivals) > 1:
-        pooled, counts = chosen_scores([fit.output for fit in rivals], list(scores[fits[0].name].columns))
-        alone = ranking.rank_scores(outcome, {CHOICE: _aligned(pooled, outcome)})
-        choice = alone[["score", "value", "value_low", "value_high"]].iloc[0].to_dict()
+        rival = runs[rivals[0].name]
+        pooled, counts = chosen_scores([fit.output for fit in rivals], list(rival.values(outcome).columns))
+        alone = ranking.rank_scores(rival.judged(outcome), {CHOICE: _aligned(pooled, outcome)})
+        choice = alone[_OWN_COLUMNS].iloc[0].to_dict()
         wins = {fit.name: count for fit, count in zip(rivals, counts, strict=True)}
     rows = [row | {"chosen_by": wins.get(row["score"])} for row in ranked.to_dict("records")]
     return {"name": name, "metric": outcome.metric_name, "patients": len(outcome), "rows": rows, "choice": choice}

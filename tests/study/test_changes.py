@@ -93,3 +93,17 @@ def test_only_options_that_are_or_were_stated_make_a_step_out_of_date(tmp_path):
     first_format = {name: value for name, value in json.loads(stamp.path.read_text()).items() if name != "unstated"}
     stamp.path.write_text(json.dumps(first_format))
     assert stamp.changes({"stated": 1, "default": 1, "new": 1}, {"default", "new"}) == []
+
+
+@pytest.mark.slow
+def test_the_ranking_quotes_each_runs_own_figure_however_it_was_split(study, tmp_path):
+    table = pd.read_csv(tmp_path / "clinical.csv")
+    table.assign(hospital=[f"H{row % 8}" for row in range(len(table))]).to_csv(tmp_path / "clinical.csv", index=False)
+    edit(study, "[comparisons.main]", '[fits.sites]\nsite = "hospital"\nrepeats = 1\nepochs = 3\n[comparisons.main]')
+    edit(study, 'covariates = ["age"]', 'scores = "age"')
+    ran(study)
+    ranking = pd.read_csv(tmp_path / "results/ranking.csv", index_col="run")
+    for run, value in ranking["value"].items():
+        metrics = json.loads((tmp_path / "results/runs" / run / "metrics.json").read_text())
+        assert value == pytest.approx(metrics["pooled"]["AUC"])
+    assert ranking["difference"].isna().tolist() == [False, True]
