@@ -23,7 +23,7 @@ def trained_on(folder):
 
 
 def test_deleted_rows_and_failed_slides_are_not_trained_on(study, tmp_path):
-    slides = sorted((tmp_path / "slides").iterdir())
+    slides = sorted((tmp_path / "slides").glob("*.svs"))
     write_manifest(tmp_path, slides)
     edit(study, '"slides"', '"slides.csv"')
     study.write_text(study.read_text().replace('covariates = ["age"]', 'scores = "age"'))
@@ -44,7 +44,7 @@ def test_deleted_rows_and_failed_slides_are_not_trained_on(study, tmp_path):
 
 def test_slides_deleted_from_a_folder_stay_in_the_study_and_a_namesake_does_not(study, tmp_path):
     featcache.extract(tmp_path / "slides", cache=tmp_path / "cache", encoder="colors")
-    first, second, third = sorted((tmp_path / "slides").iterdir())[:3]
+    first, second, third = sorted((tmp_path / "slides").glob("*.svs"))[:3]
     first.unlink()
     second.unlink()
     (tmp_path / "slides/other").mkdir()

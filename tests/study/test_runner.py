@@ -100,7 +100,7 @@ def test_a_failed_fit_holds_up_only_what_needs_it(cli, study):
     [
         ("slides =", "slide =", 'study.toml: unknown key "slide"; did you mean "slides"?'),
         ("repeats = 1", "repeat = 1", '[fits.plain]: unknown key "repeat"; did you mean "repeats"?'),
-        ("repeats = 1", "repeats = 0", "[fits.plain]: --repeats: should be greater than or equal to 1"),
+        ("repeats = 1", "repeats = 0", "[fits.plain]: `repeats`: should be greater than or equal to 1"),
         ("repeats = 1", 'out = "x"', '[fits.plain]: unknown key "out"'),
         ("repeats = 1", 'outcome = "mutations"', 'the study has no "mutations"; did you mean "mutation"?'),
         ("repeats = 1", "seed = [1, 1]", "two runs would be named"),
