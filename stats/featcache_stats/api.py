@@ -51,7 +51,8 @@ class CompareOptions(AnalysisOptions, OutcomeOptions, TableOptions):
     )
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        AnalysisOptions.__post_init__(self)
+        OutcomeOptions.__post_init__(self)
         if not self.scores:
             raise UsageError("--scores is required")
         if len(self.label) > 1:

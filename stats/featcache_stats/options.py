@@ -80,5 +80,23 @@ class AnalysisOptions(Options):
         "The score from which a patient is called positive. By default the share of positives in training, else 0.5.",
         None,
     )
+    sensitivity: float | None = option(
+        "Pick the threshold that reaches this sensitivity in these patients.", None, metavar="P", gt=0, le=1
+    )
+    specificity: float | None = option(
+        "Pick the threshold that reaches this specificity in these patients.", None, metavar="P", gt=0, le=1
+    )
+    subgroup: Sequence[str] = option(
+        "A column in each of whose levels the score is judged, with a test of whether they differ.", (), metavar="COL"
+    )
+    impute: int = option(
+        "Impute missing covariates this many times, such as 20, and pool the results.", 0, metavar="N", ge=0, le=200
+    )
     bootstrap: int = option("The number of bootstrap draws.", 10_000, metavar="N", ge=1, le=1_000_000)
     seed: int = option("The seed of the draws.", 0, ge=0)
+
+    def __post_init__(self) -> None:
+        if sum(value is not None for value in (self.threshold, self.sensitivity, self.specificity)) > 1:
+            raise UsageError("give only one of --threshold, --sensitivity and --specificity")
+        if self.impute == 1:
+            raise UsageError("--impute needs at least 2 imputations to tell how uncertain they are; 20 is usual")

@@ -14,6 +14,7 @@ from featcache_stats.common.arrays import Floats
 from featcache_stats.common.errors import DataError
 from featcache_stats.models.added_value import Evidence, Rule, wald
 from featcache_stats.models.codes import ALIASED
+from featcache_stats.models.family import Fit
 from featcache_stats.models.terms import Term, is_numeric, matrix
 from featcache_stats.outcomes import Outcome
 from featcache_stats.resampling import Interval
@@ -99,11 +100,24 @@ def pooled_coefficients(
 ) -> list[Pooled]:
     """Fit the model with the score to each copy, and pool each column of its design; the score's is the last."""
     family = outcome.model()
-    fits = [family.fit(family.problem(matrix(terms, variables), score)) for variables in copies]
+    return pool_columns(outcome, [family.fit(family.problem(matrix(terms, variables), score)) for variables in copies])
+
+
+def pool_fits(outcome: Outcome, fits: Sequence[Fit]) -> Fit:
+    """One fit with the pooled coefficients and errors, the fewest degrees of freedom of any, and no likelihood."""
+    pooled = pool_columns(outcome, fits)
+    status = np.max([fit.status for fit in fits], axis=0)
+    variances = np.nan_to_num([column.error**2 for column in pooled])
+    freedom = min((column.degrees_of_freedom for column in pooled if column.error > 0), default=np.inf)
+    return Fit(np.array([column.estimate for column in pooled]), np.diag(variances), status, np.nan, freedom)
+
+
+def pool_columns(outcome: Outcome, fits: Sequence[Fit]) -> list[Pooled]:
+    """Apply Rubin's rules to each coefficient of one model's fits to the copies."""
     estimates = np.array([fit.coefficients for fit in fits])
     errors = np.array([fit.errors for fit in fits])
     # As in R's mice, the events count in a model of hazards, and else the patients.
-    informative = len(outcome) if outcome.follow_up is None else family.events
+    informative = len(outcome) if outcome.follow_up is None else outcome.model().events
     complete_df = max(1.0, informative - int(np.count_nonzero(fits[0].status != ALIASED)))
     return [rubin(*column, complete_df=complete_df) for column in zip(estimates.T, errors.T, strict=True)]
 

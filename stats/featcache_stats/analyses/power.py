@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from featcache_stats.analyses.effects import as_effect, score_step
 from featcache_stats.common.arrays import Floats
 from featcache_stats.models.added_value import Rule
-from featcache_stats.models.family import Family
+from featcache_stats.models.family import Family, Fit
 from featcache_stats.resampling import ALPHA, Interval
 
 POWER = 0.8
@@ -25,14 +25,13 @@ class DetectableEffect:
 
 
 def smallest_detectable(
-    family: Family, covariates: Floats, score: Floats, rule: Rule, *, power: float = POWER
+    family: Family, fit: Fit, score: Floats, rule: Rule, *, power: float = POWER
 ) -> DetectableEffect:
     """The effect that the test of `rule` finds with this `power`, by the normal approximation.
 
-    It rests on the standard error of the score's coefficient, so on the events and on how much of the score the
-    covariates leave unexplained, and not on the effect that was observed.
+    It rests on the standard error of the score's coefficient in `fit`, so on the events and on how much of the
+    score the covariates leave unexplained, and not on the effect that was observed.
     """
-    error = family.fit(family.problem(covariates, score)).errors[-1]
     critical = brentq(lambda z: rule.p_value(z) - ALPHA, 0, 10)
-    coefficient = float((critical + rule.widening * ndtri(power)) * error * score_step(score))
+    coefficient = float((critical + rule.widening * ndtri(power)) * fit.errors[-1] * score_step(score))
     return DetectableEffect(coefficient, as_effect(family, Interval(coefficient, np.nan, np.nan)).value, power)

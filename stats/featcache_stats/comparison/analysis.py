@@ -11,8 +11,20 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
+from featcache_stats.analyses.patient_risks import patient_risks
 from featcache_stats.clinical.patients import PatientTable
-from featcache_stats.comparison import curves, describe, estimates, forecasts, performance, risk_groups, validation
+from featcache_stats.comparison import (
+    curves,
+    describe,
+    effects,
+    estimates,
+    forecasts,
+    imputed,
+    performance,
+    risk_groups,
+    thresholds,
+    validation,
+)
 from featcache_stats.comparison.charts import Chart, by_file_name
 from featcache_stats.comparison.cohort import Cohort, assemble
 from featcache_stats.comparison.finding import finding, question
@@ -20,8 +32,8 @@ from featcache_stats.comparison.forecasts import Forecast
 from featcache_stats.comparison.measures import Evaluator
 from featcache_stats.comparison.nested import NestedModels, main_row
 from featcache_stats.comparison.notes import Notes
-from featcache_stats.comparison.performance import Threshold
 from featcache_stats.comparison.reference import FORMAT_VERSION, Reference, Spread, digests
+from featcache_stats.comparison.thresholds import Threshold
 from featcache_stats.comparison.verdict import Gain
 from featcache_stats.models.terms import is_numeric
 from featcache_stats.options import AnalysisOptions, OutcomeOptions
@@ -62,6 +74,10 @@ class Comparison:
         return question(self.main)
 
     @property
+    def effect_name(self) -> str:
+        return effects.effect_name(self.main)
+
+    @property
     def named_charts(self) -> dict[str, Chart]:
         return by_file_name(chart for section in self.charts.values() for chart in section)
 
@@ -82,7 +98,10 @@ def prepare(
     outcome = main_row(rows).outcome
     axis = outcome.within_follow_up(outcome.time_axis(settings.horizon, settings.time_unit), notes.add)
     evaluator = Evaluator(axis, min(settings.bootstrap, MEASURE_DRAWS), settings.seed)
-    return Comparison(settings, cohort, rows, evaluator, performance.threshold_of(cohort, settings.threshold), notes)
+    threshold = thresholds.threshold_of(cohort, settings, evaluator, notes)
+    if settings.impute:
+        rows = imputed.with_imputation(rows, imputations=settings.impute, seed=settings.seed, notes=notes)
+    return Comparison(settings, cohort, rows, evaluator, threshold, notes)
 
 
 def analyse(
@@ -95,6 +114,7 @@ def analyse(
     """Make the whole comparison."""
     comparison = prepare(table, given, coding, settings, reference)
     _describe_patients(comparison)
+    _judge_groups(comparison, table)
     _judge_predictions(comparison)
     _judge_score(comparison)
     _test_added_value(comparison)
@@ -111,19 +131,32 @@ def _describe_patients(comparison: Comparison) -> None:
     comparison.tables["groups"], comparison.charts["survival"] = risk_groups.describe_groups(cohort, axis)
 
 
+def _judge_groups(comparison: Comparison, table: PatientTable) -> None:
+    row = comparison.main.complete_cases
+    subgroups = effects.subgroups(row, table, comparison.settings.subgroup, comparison.evaluator, comparison.notes)
+    comparison.tables |= {"subgroups": subgroups} | effects.risk_group_tables(row, comparison.evaluator.axis)
+    comparison.charts["subgroups"] = list(effects.subgroup_forests(row, subgroups))
+
+
 def _judge_predictions(comparison: Comparison) -> None:
     evaluator = comparison.evaluator
     reference = comparison.cohort.reference
+    main = comparison.main.complete_cases
     if reference is None:
-        made = [forecasts.forecast_within(comparison.main, evaluator)]
+        made = [forecasts.forecast_within(main, evaluator)]
     else:
         validation.check_scale(comparison.cohort, reference, comparison.notes)
-        applied = (validation.locked_forecast(reference, row, evaluator, comparison.notes) for row in comparison.rows)
+        rows = [row.complete_cases for row in comparison.rows]
+        applied = (validation.locked_forecast(reference, row, evaluator, comparison.notes) for row in rows)
         made = list(filter(None, applied))
-    forecast = comparison.forecast = next((forecast for forecast in made if forecast.row is comparison.main), None)
+    forecast = comparison.forecast = next((forecast for forecast in made if forecast.row is main), None)
     comparison.tables["validation" if reference else "predictions"] = forecasts.measures(made, evaluator)
     comparison.tables["calibration"] = forecasts.calibration(forecast) if forecast else pd.DataFrame()
     comparison.charts["predictions"] = list(curves.of_forecast(forecast)) if forecast else []
+    if forecast:
+        clinical, combined = forecast.predictions
+        risks = patient_risks(forecast.outcome, forecast.horizons, combined, clinical if main.names else None)
+        comparison.tables |= {"calibration_curves": forecasts.calibration_curves(forecast), "patient_risks": risks}
 
 
 def _judge_score(comparison: Comparison) -> None:
@@ -131,6 +164,8 @@ def _judge_score(comparison: Comparison) -> None:
     comparison.tables["score"] = performance.of_score(cohort, comparison.threshold, comparison.evaluator)
     comparison.tables["paired"] = performance.between_scores(cohort, comparison.evaluator, comparison.notes)
     comparison.charts["predictions"] += curves.of_score(cohort.own_outcome, cohort.score)
+    comparison.tables |= thresholds.tables(cohort, comparison.threshold, comparison.evaluator)
+    comparison.charts["predictions"] += thresholds.charts(cohort, comparison.evaluator)
 
 
 def _test_added_value(comparison: Comparison) -> None:
@@ -148,12 +183,16 @@ def _test_added_value(comparison: Comparison) -> None:
     tables["sensitivity"] = estimates.sensitivity(rows)
     tables["coefficients"] = estimates.coefficients(rows)
     tables["proportional_hazards"] = estimates.proportional_hazards(rows)
+    tables["imputation"] = imputed.against_complete_cases(rows)
+    tables["power"] = effects.detectable_effects(rows)
     estimates.note_doubts(rows, tables["coefficients"], tables["proportional_hazards"], comparison.notes)
     comparison.charts["forest"] = list(curves.forest(comparison.table, metric))
 
     own = Interval(*tables["score"].filter(like="value").iloc[0]) if len(tables["score"]) else None
     gain = gains[rows.index(comparison.main)]
     comparison.finding = finding(comparison.main, comparison.headline["verdict"], gain, own)
+    if comparison.headline["verdict"] == "not shown":
+        comparison.finding += effects.power_sentence(comparison.main, tables["power"])
 
 
 def _record(comparison: Comparison) -> Reference:
@@ -168,8 +207,9 @@ def _record(comparison: Comparison) -> Reference:
         time_unit=comparison.evaluator.axis.unit,
         threshold=comparison.threshold.value if comparison.threshold else None,
         spreads={key: Spread.of(values) for key, values in numeric.items()},
-        models={row.label: forecasts.final_models(row) for row in comparison.rows},
+        models={row.label: forecasts.final_models(row.complete_cases) for row in comparison.rows},
         patients=digests(outcome),
         strata=tuple(comparison.settings.strata),
         direction=comparison.settings.direction,
+        target=comparison.threshold.target if comparison.threshold else None,
     )

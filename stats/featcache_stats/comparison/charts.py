@@ -26,6 +26,7 @@ class Line:
     label: str = ""
     style: Literal["curve", "points", "joined points", "guide", "dashed", "axis"] = "curve"
     bars: tuple[Floats, Floats] | None = None  # the ends of each point's interval
+    band: tuple[Floats, Floats] | None = None  # the edges of a curve's interval
     value: str = ""  # shown after the label, and never cut short
 
 

@@ -74,7 +74,7 @@ def check_names(
 ) -> None:
     """Refuse a wrong column or horizon before the scores, which will have these names, exist."""
     covariates = {name for names in read_sets(settings.covariates, table, score_names) for name in names}
-    for name in [*covariates, *settings.strata, *filter(None, [settings.site])]:
+    for name in [*covariates, *settings.strata, *settings.subgroup, *filter(None, [settings.site])]:
         if name_key(name) not in map(name_key, score_names):
             table.describe(name)
     if coding.has_outcome:

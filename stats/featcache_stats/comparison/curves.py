@@ -6,6 +6,7 @@ from dataclasses import astuple
 import numpy as np
 import pandas as pd
 
+from featcache_stats.analyses.calibration import Calibration
 from featcache_stats.common.arrays import Flags, Floats
 from featcache_stats.comparison.charts import Chart, ForestChart, Line, LineChart
 from featcache_stats.comparison.forecasts import Forecast
@@ -50,6 +51,7 @@ def of_forecast(forecast: Forecast) -> Iterator[Chart]:
         yield _roc(f"ROC{horizon.at}", lines, "Higher is better; the diagonal is chance.")
         risks = {name: prediction.risks[:, index] for name, prediction in named.items()}
         yield _calibration(outcome, horizon, risks)
+        yield _smooth_calibration(horizon, {name: found[index] for name, found in forecast.calibrations.items()})
         yield _decisions(horizon, risks)
 
 
@@ -84,8 +86,7 @@ def _roc(title: str, lines: list[Line], caption: str) -> Chart:
 
 
 def _calibration(outcome: Outcome, horizon: Horizon, risks: Mapping[str, Floats]) -> Chart:
-    lines = [DIAGONAL]
-    top = 0.05
+    lines = []
     for name, risk in risks.items():
         edges = np.quantile(risk, np.linspace(0, 1, np.clip(len(risk) // GROUP_SIZE, 3, 10) + 1)[1:-1])
         group = np.searchsorted(edges, risk)
@@ -93,18 +94,25 @@ def _calibration(outcome: Outcome, horizon: Horizon, risks: Mapping[str, Floats]
         predicted = np.array([risk[rows].mean() for rows in members])
         observed, low, high = np.transpose([astuple(outcome.take(rows).observed_risk(horizon)) for rows in members])
         lines.append(Line(predicted, observed, name, "joined points", (low, high)))
-        top = max(top, *predicted, *high)
-    top = min(1.01, 1.1 * top)
+    return _against_diagonal(f"Calibration{horizon.at}", "Patients grouped by predicted risk.", lines)
+
+
+def _smooth_calibration(horizon: Horizon, calibrations: Mapping[str, Calibration]) -> Chart:
+    lines = []
+    for name, smooth in calibrations.items():
+        predicted, observed, low, high = smooth.curve.to_numpy().T
+        lines.append(Line(predicted, observed, name, band=(low, high), value=f"{smooth.ici:.3f}"))
+    caption = "A spline of the outcome on the risk, with a 95% band. The legend gives each ICI."
+    return _against_diagonal(f"Smooth calibration{horizon.at}", caption, lines)
+
+
+def _against_diagonal(title: str, caption: str, lines: list[Line]) -> Chart:
+    highest = max(np.nanmax([line.x, line.y, *(line.bars or ())]) for line in lines)
+    top = min(1.01, 1.1 * max(0.05, highest))
+    caption += " On the diagonal, the risk is right."
+    limits = (0, top), (-0.01 * top, top)
     return LineChart(
-        f"calibration{horizon.at}",
-        "Patients grouped by predicted risk. On the diagonal, the risk is right.",
-        f"Calibration{horizon.at}",
-        "Predicted risk",
-        "Observed risk",
-        lines,
-        (0, top),
-        (-0.01 * top, top),
-        "upper left",
+        title, caption, title, "Predicted risk", "Observed risk", [DIAGONAL, *lines], *limits, "upper left"
     )
 
 

@@ -20,7 +20,7 @@ def exclusions(cohort: Cohort, rows: Sequence[NestedModels]) -> pd.DataFrame:
     """A line for each patient who is left out of all rows, or of one."""
     lines = [(patient, reason, EVERY_ROW) for reason, gone in cohort.outcome.excluded.items() for patient in gone]
     for row in rows:
-        missing = cohort.variables[list(row.names)].isna()
+        missing = cohort.variables[list(row.names)].drop(row.outcome.patients).isna()
         for patient, lacks in missing[missing.any(axis=1)].iterrows():
             lines.append((str(patient), f'no value for "{lacks.idxmax()}"', row.label))
     return pd.DataFrame(lines, columns=["patient_id", "reason", "covariates"])

@@ -125,6 +125,8 @@ def _patients(row: NestedModels) -> str:
     why = ""
     if incomplete:
         why = " for a missing covariate" if incomplete == left_out else f", {incomplete:,} for a missing covariate"
+    if imputed := len(row.outcome) - len(row.complete_cases.outcome):
+        why = f" and covariates imputed for {imputed:,}"
     return f"{len(row.outcome):,} patients, with {f'{left_out:,}' if left_out else 'none'} left out{why}"
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from featcache_stats.analyses.calibration import Calibration, calibrate
 from featcache_stats.comparison.measures import Evaluator
 from featcache_stats.comparison.nested import NestedModels
 from featcache_stats.comparison.predictions import FittedModel, ModelInputs, cross_validated
@@ -13,6 +15,8 @@ from featcache_stats.metrics.predictions import Horizon, Prediction
 from featcache_stats.models.added_value import wald, widening
 from featcache_stats.models.terms import log_odds, score_input
 from featcache_stats.outcomes import Outcome
+
+CALIBRATION_DRAWS = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +28,19 @@ class Forecast:
     horizons: list[Horizon]
     predictions: tuple[Prediction, Prediction]
     widening: float
+    evaluator: Evaluator
+
+    @cached_property
+    def calibrations(self) -> dict[str, list[Calibration]]:
+        """For each of the `named` predictions, one at each horizon."""
+        settings = {"draws": min(self.evaluator.draws, CALIBRATION_DRAWS), "seed": self.evaluator.seed}
+        return {
+            name: [
+                calibrate(horizon.happened, risk, weights=horizon.weights, widening=self.widening, **settings)
+                for horizon, risk in zip(self.horizons, prediction.risks.T, strict=True)
+            ]
+            for name, prediction in self.named().items()
+        }
 
     def named(self) -> dict[str, Prediction]:
         """The predictions to show, with the score as it stands if it is a probability."""
@@ -44,7 +61,9 @@ def inputs_of(row: NestedModels) -> ModelInputs:
 
 def forecast_within(row: NestedModels, evaluator: Evaluator) -> Forecast:
     predictions = cross_validated(inputs_of(row), row.terms, evaluator.axis.times, seed=evaluator.seed)
-    return Forecast(row, row.outcome, row.outcome.horizons(evaluator.axis), predictions, widening(external=False))
+    return Forecast(
+        row, row.outcome, row.outcome.horizons(evaluator.axis), predictions, widening(external=False), evaluator
+    )
 
 
 def final_models(row: NestedModels) -> tuple[FittedModel, FittedModel]:
@@ -72,8 +91,19 @@ def calibration(forecast: Forecast) -> pd.DataFrame:
         fit = family.fit(family.problem(np.empty((len(prediction.scores), 0)), score_input(prediction.scores)))
         slope = wald(fit.coefficients[-1], forecast.widening * fit.errors[-1]).columns("slope")
         risks = [
-            {"horizon": horizon.label, "predicted": risk.mean(), "observed": horizon.share}
-            for horizon, risk in zip(forecast.horizons, prediction.risks.T, strict=True)
+            {"horizon": horizon.label, "predicted": risk.mean(), "observed": horizon.share} | slope | smooth.columns()
+            for horizon, risk, smooth in zip(
+                forecast.horizons, prediction.risks.T, forecast.calibrations[name], strict=True
+            )
         ]
-        lines += [{"model": name} | line | slope for line in risks or [{}]]
+        lines += [{"model": name} | line for line in risks or [slope]]
     return pd.DataFrame(lines)
+
+
+def calibration_curves(forecast: Forecast) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"model": name, "horizon": horizon.label} | point
+        for name, calibrations in forecast.calibrations.items()
+        for horizon, smooth in zip(forecast.horizons, calibrations, strict=True)
+        for point in smooth.curve.to_dict("records")
+    )

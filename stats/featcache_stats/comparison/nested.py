@@ -11,22 +11,27 @@ from featcache_stats.models.added_value import Evidence
 from featcache_stats.models.bootstrap import Refits, refit
 from featcache_stats.models.family import Fit
 from featcache_stats.models.problem import Problem
-from featcache_stats.models.terms import matrix
+from featcache_stats.models.terms import Term, matrix
 
 
 class NestedModels:
-    def __init__(self, cohort: Cohort, names: tuple[str, ...]) -> None:
+    def __init__(self, cohort: Cohort, names: tuple[str, ...], terms: tuple[Term, ...] = ()) -> None:
         self.cohort = cohort
         self.names = names
         self.label = set_label(names)
         self.outcome = cohort.complete(names)
         self.variables = cohort.variables.loc[self.outcome.patients, list(names)]
-        self.terms = tuple(cohort.term(name, self.variables[name]) for name in names)
+        self.terms = terms or tuple(cohort.term(name, self.variables[name]) for name in names)
         self.covariates = matrix(self.terms, self.variables)
         self.score = cohort.score.for_model(self.outcome)
         self.family = self.outcome.model()
         self.without = self.family.problem(self.covariates)
         self.with_score = self.family.problem(self.covariates, self.score)
+
+    @property
+    def complete_cases(self) -> "NestedModels":
+        """The row without any imputed value. An imputation has seen the outcome, so no prediction may rest on one."""
+        return self
 
     @cached_property
     def fits(self) -> tuple[Fit, Fit]:

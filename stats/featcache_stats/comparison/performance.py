@@ -1,41 +1,15 @@
 """How good the score is as it stands: alone, and against the other scores."""
 
-from dataclasses import dataclass
-
 import pandas as pd
 
-from featcache_stats.common.errors import UsageError
 from featcache_stats.comparison.cohort import Cohort
 from featcache_stats.comparison.measures import Evaluator
 from featcache_stats.comparison.notes import Notes
 from featcache_stats.comparison.orientation import Score
+from featcache_stats.comparison.thresholds import Threshold
 from featcache_stats.models.added_value import widening
 from featcache_stats.outcomes import Outcome
 from featcache_stats.ranking import rank_scores
-
-
-@dataclass(frozen=True)
-class Threshold:
-    """The score from which a patient is called positive."""
-
-    value: float
-    origin: str
-
-
-def threshold_of(cohort: Cohort, typed: float | None) -> Threshold | None:
-    """It never comes from the tested outcomes."""
-    score = cohort.score
-    if not (cohort.outcome.takes_threshold and score.rule.directed):
-        if typed is not None:
-            raise UsageError("--threshold goes with a binary outcome and a score of that outcome")
-        return None
-    choices = (
-        (None if typed is None else score.threshold, "as given"),
-        (cohort.reference.threshold if cohort.reference else None, "the development cohort's threshold"),
-        (score.threshold, "the share of positives in training"),
-        (0.5 if score.is_probability else None, "the default for a probability"),
-    )
-    return next((Threshold(value, origin) for value, origin in choices if value is not None), None)
 
 
 def of_score(cohort: Cohort, threshold: Threshold | None, evaluator: Evaluator) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
+from featcache_stats.analyses.operating_points import Target
 from featcache_stats.clinical.cells import name_key, tcga_patient
 from featcache_stats.common.errors import DataError
 from featcache_stats.comparison.predictions import FittedModel
@@ -50,6 +51,7 @@ class Reference:
     patients: dict[str, str]  # a digest of each id, and one of the id with its outcome
     strata: tuple[str, ...] = ()
     direction: Direction = "auto"
+    target: Target | None = None  # that the threshold was picked for
 
     @classmethod
     def read(cls, folder: Path) -> "Reference":

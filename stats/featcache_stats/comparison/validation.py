@@ -63,7 +63,9 @@ def locked_forecast(reference: Reference, row: NestedModels, evaluator: Evaluato
         )
     _note_other_baselines(inputs, models[0], notes)
     without, with_score = (model.predict(inputs, times) for model in models)
-    return Forecast(row, outcome, outcome.horizons(evaluator.axis), (without, with_score), score.rule.widening)
+    return Forecast(
+        row, outcome, outcome.horizons(evaluator.axis), (without, with_score), score.rule.widening, evaluator
+    )
 
 
 def locked_gains(validation: pd.DataFrame, metric: str) -> dict[str, Gain]:

@@ -44,6 +44,8 @@ def _lines(chart: LineChart) -> Axes:
         (handle,) = axes.plot(line.x, line.y, **STYLES[line.style])
         if line.bars:
             axes.vlines(line.x, *line.bars, color=handle.get_color(), linewidth=0.8, alpha=0.6)
+        if line.band:
+            axes.fill_between(line.x, *line.band, color=handle.get_color(), alpha=0.15, linewidth=0)
         if line.label:
             handles.append(handle)
             labels.append(f"{clipped(line.label, 28)}: {line.value}" if line.value else clipped(line.label))
