@@ -98,9 +98,6 @@ def stratified_folds(outcome: Outcome, folds: int, rng: np.random.Generator) -> 
     return fold
 
 
-deal = stratified_folds
-
-
 def _rotate(fold: Ints) -> list[Split]:
     """Test each fold in turn and validate on the next. Fold -1 takes no part."""
     folds = int(fold.max()) + 1

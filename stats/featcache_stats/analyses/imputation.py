@@ -3,14 +3,14 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy import stats
-from statsmodels.imputation.mice import MICEData
+from scipy.special import ndtri, stdtr
 
 from featcache_stats.common.arrays import Floats
+from featcache_stats.common.deferred import deferred
 from featcache_stats.common.errors import DataError
 from featcache_stats.models.added_value import Evidence, Rule, wald
 from featcache_stats.models.codes import ALIASED
@@ -18,6 +18,11 @@ from featcache_stats.models.family import Fit
 from featcache_stats.models.terms import Term, is_numeric, matrix
 from featcache_stats.outcomes import Outcome
 from featcache_stats.resampling import Interval
+
+if TYPE_CHECKING:
+    from featcache_stats.analyses import chained_equations
+else:
+    chained_equations = deferred("featcache_stats.analyses.chained_equations")
 
 DONORS = 5  # as in R's mice
 BURN_IN = 10  # cycles before the first imputation
@@ -46,23 +51,8 @@ class Pooled:
     def z(self) -> float:
         """The normal deviate with the tail probability of the estimate's t statistic."""
         t = self.estimate / self.error
-        tail = stats.t.sf(abs(t), self.degrees_of_freedom)
-        return float(np.copysign(stats.norm.isf(max(tail, np.finfo(float).tiny)), t))
-
-
-class _Chain(MICEData):
-    """Predicts each variable from all the others, without the time that parsing that formula takes at every step."""
-
-    def get_fitting_data(self, vname: str) -> tuple[Floats, Floats, dict[str, Any], dict[str, Any]]:
-        observed, design, _, _, _ = self.get_split_data(vname)
-        return observed, design, {}, {}
-
-    def get_split_data(self, vname: str) -> tuple[Floats, Floats, Floats, dict[str, Any], dict[str, Any]]:
-        design = self.data.to_numpy(copy=True)
-        column = self.data.columns.get_loc(vname)
-        observed = design[self.ix_obs[vname], column]
-        design[:, column] = 1  # the intercept
-        return observed, design[self.ix_obs[vname]], design[self.ix_miss[vname]], {}, {}
+        tail = stdtr(self.degrees_of_freedom, -abs(t))
+        return float(np.copysign(ndtri(max(tail, np.finfo(float).tiny)), t))
 
 
 def impute(
@@ -83,7 +73,7 @@ def impute(
     complete = _standardised(np.column_stack([predictors, outcome.predictors()]))
     columns = np.hstack([*(block.to_numpy() for block in blocks.values()), complete])
     # The library writes the columns' names into formulas, so it gets none of the user's.
-    chain = _Chain(pd.DataFrame(columns).add_prefix("x"), k_pmm=DONORS, rng=rng)
+    chain = chained_equations.Chain(pd.DataFrame(columns).add_prefix("x"), k_pmm=DONORS, rng=rng)
     ends = np.cumsum([block.shape[1] for block in blocks.values()])
     copies = []
     for imputation in range(imputations):

@@ -9,12 +9,11 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import average_precision_score, precision_recall_curve
-from statsmodels.stats.proportion import proportion_confint
 
 from featcache_stats.common.arrays import Flags, Floats
 from featcache_stats.common.errors import DataError
 from featcache_stats.metrics import ratio
+from featcache_stats.models.added_value import wilson
 from featcache_stats.resampling import Interval, around, resample
 
 _ROUNDING = 1e-9  # so that 19 of 20 meets a target of 0.95
@@ -96,10 +95,13 @@ def precision_recall(happened: Flags, score: Floats, *, weights: Floats | None =
     """The PPV and sensitivity at every threshold."""
     weights = np.ones(len(score)) if weights is None else weights
     known = weights > 0
-    precision, recall, thresholds = precision_recall_curve(happened[known], score[known], sample_weight=weights[known])
+    thresholds, rank = np.unique(score[known], return_inverse=True)
+    cases, everyone = (np.bincount(rank, counted[known]) for counted in (weights * happened, weights))
+    true_positive = cases[::-1].cumsum()[::-1]
+    precision = true_positive / everyone[::-1].cumsum()[::-1]
     return PrecisionRecall(
-        pd.DataFrame({"threshold": thresholds, "precision": precision[:-1], "recall": recall[:-1]}),
-        float(average_precision_score(happened[known], score[known], sample_weight=weights[known])),
+        pd.DataFrame({"threshold": thresholds, "precision": precision, "recall": true_positive / cases.sum()}),
+        float(np.average(precision, weights=cases)),
         float(np.average(happened, weights=weights)),
     )
 
@@ -128,17 +130,16 @@ def _pick(levels: Floats, cases: Floats, controls: Floats, target: Target) -> Fl
 def _shares(happened: Flags, called: Flags, weights: Floats, widening: float) -> dict[str, Interval]:
     right = called == happened
     groups = {"sensitivity": happened, "specificity": ~happened, "PPV": called, "NPV": ~called}
-    return {name: _wilson(right[group], weights[group], widening) for name, group in groups.items()}
+    return {name: _weighted_share(right[group], weights[group], widening) for name, group in groups.items()}
 
 
-def _wilson(right: Flags, weights: Floats, widening: float) -> Interval:
+def _weighted_share(right: Flags, weights: Floats, widening: float) -> Interval:
     """Unequal weights and cross-validation both count as fewer patients: Kish's effective number, over widening²."""
     if not weights.any():
         return Interval()
     share = float(np.average(right, weights=weights))
     patients = weights.sum() ** 2 / (weights**2).sum() / widening**2
-    low, high = proportion_confint(share * patients, patients, method="wilson")
-    return Interval(share, min(float(low), share), max(float(high), share))
+    return wilson(share, patients)
 
 
 def _operating_point(measures: dict[str, Interval], happened: Flags, score: Floats, weights: Floats) -> OperatingPoint:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import ndtri
 
 from featcache_stats.analyses.effects import as_effect, score_step
@@ -32,6 +31,6 @@ def smallest_detectable(
     It rests on the standard error of the score's coefficient in `fit`, so on the events and on how much of the
     score the covariates leave unexplained, and not on the effect that was observed.
     """
-    critical = brentq(lambda z: rule.p_value(z) - ALPHA, 0, 10)
-    coefficient = float((critical + rule.widening * ndtri(power)) * fit.errors[-1] * score_step(score))
+    critical = ndtri(1 - ALPHA if rule.one_sided else 1 - ALPHA / 2)
+    coefficient = float((critical + ndtri(power)) * rule.widening * fit.errors[-1] * score_step(score))
     return DetectableEffect(coefficient, as_effect(family, Interval(coefficient, np.nan, np.nan)).value, power)

@@ -55,9 +55,14 @@ def survival_at(follow_up: FollowUp, groups: pd.Series, horizons: Mapping[str, f
         for label, horizon in horizons.items():
             risk = survival = Interval()
             if horizon <= time.max() or not (status[time == time.max()] == CENSORED).any():
-                risk = of_event.at(horizon)
-                ended = of_any.at(horizon)
+                risk = _estimated(of_event.at(horizon))
+                ended = _estimated(of_any.at(horizon))
                 survival = Interval(1 - ended.value, 1 - ended.high, 1 - ended.low)
             line = {"group": name, "horizon": label, "at_risk": int((time >= horizon).sum())}
             lines.append(line | survival.columns("survival") | risk.columns("risk"))
     return pd.DataFrame(lines)
+
+
+def _estimated(risk: Interval) -> Interval:
+    """A risk of 0 or 1 has no standard error, which does not make it certain."""
+    return risk if risk.low < risk.high else Interval(risk.value)

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import pandas as pd
 
 from featcache_stats.clinical import gdc
-from featcache_stats.clinical.cells import category_key, folded, is_missing, looks_numeric, name_key, pick, tcga_site
+from featcache_stats.clinical.cells import category_key, folded, looks_numeric, name_key, pick, tcga_site
 from featcache_stats.clinical.columns import DOUBTFUL_SITE_NAME, SITE_NAMES
 from featcache_stats.clinical.rows import PatientRows, further_sheets
 from featcache_stats.clinical.rows import read_rows as read_rows
@@ -111,15 +111,6 @@ class PatientTable:
             return None
         _, header = self._matches(DOUBTFUL_SITE_NAME)[0]
         return f'The column "{header}" is not taken for the hospital; if that is what it holds, give --site "{header}".'
-
-    def slides(self) -> dict[str, str]:
-        """The patient of each slide in the column `slide_id`, if there is one."""
-        owners: dict[str, str] = {}
-        for source, header in self._matches("slide_id"):
-            for slide, patient in zip(source.table.text(header), source.ids, strict=True):
-                if slide and owners.setdefault(slide, patient) != patient and not is_missing(slide):
-                    raise DataError(f"{self.locate(header, slide)} is given to both {owners[slide]} and {patient}")
-        return owners
 
     def lacking(self, name: str, patients: Iterable[str]) -> Exclusions:
         """Say why `patients` have no value in a column: they are not in its table, or the cell is empty."""

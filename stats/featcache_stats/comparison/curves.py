@@ -107,7 +107,7 @@ def _smooth_calibration(horizon: Horizon, calibrations: Mapping[str, Calibration
 
 
 def _against_diagonal(title: str, caption: str, lines: list[Line]) -> Chart:
-    highest = max(np.nanmax([line.x, line.y, *(line.bars or ())]) for line in lines)
+    highest = max(np.nanmax([line.x, line.y, *(line.bars or line.band or ())]) for line in lines)
     top = min(1.01, 1.1 * max(0.05, highest))
     caption += " On the diagonal, the risk is right."
     limits = (0, top), (-0.01 * top, top)

@@ -53,9 +53,10 @@ def subgroups(
 def subgroup_forests(row: NestedModels, table: pd.DataFrame) -> Iterator[Chart]:
     is_ratio = bool(row.family.ratio_name)
     for column, part in table.dropna(subset="effect").groupby("column", sort=False) if len(table) else ():
+        interaction = p_text(part.interaction_p.iloc[0], "p")
         yield ForestChart(
             f"subgroups {column}",
-            f"The score’s effect by {column}, with 95% intervals. Interaction: {p_text(part.interaction_p.iloc[0], 'p')}.",
+            f"The score’s effect by {column}, with 95% intervals. Interaction: {interaction}.",
             effect_name(row).capitalize(),
             [f"{line.level} (n = {line.n:,})" for line in part.itertuples()],
             [Interval(*values) for values in part[["effect", "effect_low", "effect_high"]].to_numpy()],

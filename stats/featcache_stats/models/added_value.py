@@ -27,6 +27,14 @@ def wald(estimate: float, error: float, degrees_of_freedom: float = math.inf) ->
     return Interval() if math.isnan(half) else Interval(estimate, estimate - half, estimate + half)
 
 
+def wilson(share: float, patients: float) -> Interval:
+    """A share of patients with Wilson's 95% interval."""
+    centre = share * patients + Z**2 / 2
+    half = Z * math.sqrt(patients * share * (1 - share) + Z**2 / 4)
+    low, high = ((centre + side) / (patients + Z**2) for side in (-half, half))
+    return Interval(share, max(0.0, min(low, share)), min(1.0, max(high, share)))
+
+
 @dataclass(frozen=True)
 class Evidence:
     likelihood_ratio: float

@@ -14,13 +14,13 @@ from featcache_stats.clinical.patients import Exclusions, PatientTable
 from featcache_stats.common.arrays import Floats, Ints
 from featcache_stats.common.errors import DataError
 from featcache_stats.metrics.predictions import Horizon, Prediction
-from featcache_stats.models.added_value import wald
+from featcache_stats.models.added_value import wald, wilson
 from featcache_stats.models.logistic import ConditionalLogistic, Logistic
 from featcache_stats.options import OutcomeOptions
 from featcache_stats.outcomes.base import Endpoint
 from featcache_stats.outcomes.classes import Classes
 from featcache_stats.outcomes.time_axis import TimeAxis
-from featcache_stats.resampling import Interval, Z
+from featcache_stats.resampling import Interval
 
 log = logging.getLogger(__name__)
 
@@ -84,11 +84,7 @@ class Binary(Classes):
         return [Horizon("", 0, self.values == 1, np.ones(len(self)))]
 
     def observed_risk(self, horizon: Horizon) -> Interval:
-        """With Wilson's interval."""
-        share = self.events / len(self)
-        centre = self.events + Z**2 / 2
-        half = Z * (len(self) * share * (1 - share) + Z**2 / 4) ** 0.5
-        return Interval(share, (centre - half) / (len(self) + Z**2), (centre + half) / (len(self) + Z**2))
+        return wilson(self.events / len(self), len(self))
 
     def as_prediction(
         self, scores: Floats, *, is_probability: bool, threshold: float | None = None, shares: Floats | None = None

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import ndtr, ndtri
+from sklearn.metrics import average_precision_score
 
 from featcache_stats.analyses.operating_points import Target, at_target, at_threshold, precision_recall
 from featcache_stats.common.errors import DataError
@@ -70,3 +71,4 @@ def test_censoring_weights_recover_the_uncensored_operating_point():
 def test_the_precision_recall_curve_passes_through_the_operating_point(liver):
     at_2 = precision_recall(*liver).curve.set_index("threshold").loc[2]
     assert_allclose([at_2.recall, at_2.precision], np.array(R["operating"]["at_2"])[[0, 2], 0])
+    assert precision_recall(*liver).average_precision == pytest.approx(average_precision_score(*liver))

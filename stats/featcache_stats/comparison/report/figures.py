@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 from matplotlib.transforms import offset_copy
 
 from featcache_stats.comparison.charts import Chart, ForestChart, LineChart, SurvivalChart
@@ -68,6 +68,9 @@ def _forest(chart: ForestChart) -> Axes:
     axes.set(ylim=(len(labels) - 0.4, -0.6), xlabel=chart.x_label)
     if chart.logarithmic:
         axes.set_xscale("log")
+        low, high = axes.get_xlim()
+        steps = (1, 1.5, 2, 3, 5, 7) if high < 10 * low else (1, 2, 5) if high < 1000 * low else (1,)
+        axes.xaxis.set_major_locator(LogLocator(subs=steps))
         axes.xaxis.set_major_formatter("{x:g}")  # the default writes mathematics, which the style does not parse
         axes.xaxis.set_minor_formatter("")
     return axes
