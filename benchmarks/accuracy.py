@@ -18,9 +18,9 @@ from benchmarks.planted import planted_bags
 from featcache.encoders.load import load_encoder
 from featcache.encoders.resolve import resolve
 from featcache.mil.training.cross_validation import cross_validate
-from featcache_stats.api import OutcomeOptions, TableOptions
 from featcache_stats.clinical.patients import read_patients
-from featcache_stats.coding import read_outcomes
+from featcache_stats.options import OutcomeOptions, TableOptions
+from featcache_stats.outcomes import read_outcomes
 from featcache_stats.splits import rotated_blocks
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from featcache.cache.recipe import Recipe
-from featcache.cache.slide import SlideData, SlideRecord
+from featcache.cache.slide import CUTTING_VERSION, SlideData, SlideRecord
 from featcache.cache.store import Cache
 
 DATA = Path(__file__).parent / "data"
@@ -46,7 +46,14 @@ def planted_cache(patients: int) -> tuple[Path, Path]:
         thumbnail = np.full((800, 1000, 3), 230, np.uint8)
         labels = planted_table(patients)
         for name, bag in zip(labels["patient_id"], planted_bags(patients), strict=True):
-            record = SlideRecord(slide_id=name, fingerprint=name, footprint=SIDE, width=50 * SIDE, height=40 * SIDE)
+            record = SlideRecord(
+                slide_id=name,
+                fingerprint=name,
+                footprint=SIDE,
+                width=50 * SIDE,
+                height=40 * SIDE,
+                cutting_version=CUTTING_VERSION,
+            )
             feature_set.commit(record, SlideData(features=bag, coords=coords, thumbnail=thumbnail))
         labels.to_csv(table, index=False)
     return cache, table

@@ -200,7 +200,7 @@ class MILClassifier(ClassifierMixin, BagEstimator):
         self.classes_ = np.unique(labels)
         if len(self.classes_) < 2:
             raise DataError(f"y holds only {self.classes_[0]}; a classifier needs two classes or more")
-        return classes_of(labels), str(getattr(y, "name", None) or "class")
+        return classes_of(labels), str(getattr(y, "name", None) or "label")
 
     def predict_proba(self, X: Any) -> Floats:
         """Return the (bags, classes) probabilities for a list of (patches, features) arrays."""
