@@ -61,9 +61,9 @@ def test_python_refuses_unknown_and_missing_options(tmp_path):
 
 
 def test_the_shell_completes_options():
-    words = {"_FEATCACHE_COMPLETE": "bash_complete", "COMP_WORDS": "featcache fit-mil c --head a", "COMP_CWORD": "4"}
+    words = {"_FEATCACHE_COMPLETE": "bash_complete", "COMP_WORDS": "featcache export c --layout s", "COMP_CWORD": "4"}
     program = Path(sys.executable).with_name("featcache")
-    assert subprocess.run([program], env=os.environ | words, capture_output=True, text=True).stdout == "plain,abmil\n"
+    assert subprocess.run([program], env=os.environ | words, capture_output=True, text=True).stdout == "plain,stamp\n"
 
 
 def test_a_missing_extra_gives_the_install_command(cli, monkeypatch):
