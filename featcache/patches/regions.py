@@ -1,4 +1,4 @@
-"""Regions that the user drew: QuPath's GeoJSON, or a mask image that spans the slide."""
+"""Regions that the user drew: QuPath's GeoJSON, Aperio's or ASAP's XML, or a mask image that spans the slide."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from featcache.patches.xml_regions import Layer, read_layers
 from featcache_stats.common.errors import DataError
 
 _FRACTION_BITS = 4  # OpenCV takes sub-pixel positions as fixed-point numbers
@@ -35,8 +36,8 @@ def read_geojson(path: Path) -> list[Region]:
 
 def _regions(node: Any, label: str) -> Iterator[Region]:
     if isinstance(node, list):
-        for each in node:
-            yield from _regions(each, label)
+        for child in node:
+            yield from _regions(child, label)
     elif node["type"] in ("FeatureCollection", "GeometryCollection"):
         yield from _regions(node["features" if node["type"] == "FeatureCollection" else "geometries"], label)
     elif node["type"] == "Feature":
@@ -67,14 +68,31 @@ def rasterise(
 def region_mask(
     path: Path, shape: tuple[int, int], size: tuple[int, int], origin: tuple[int, int]
 ) -> NDArray[np.bool_]:
-    """Read a file of either kind as a mask of `shape`, for a slide whose level 0 has `size`."""
+    """Read a file of any kind as a mask of `shape`, for a slide whose level 0 has `size`."""
+    scale = size[0] / shape[1], size[1] / shape[0]
+    if path.suffix.lower() == ".xml":
+        return _layers_mask(read_layers(path), shape, scale)
     if path.suffix.lower() not in (".geojson", ".json"):
         return _image_mask(path, shape, size)
-    regions, scale = read_geojson(path), (size[0] / shape[1], size[1] / shape[0])
+    regions = read_geojson(path)
     ignored = [region for region in regions if region.label.startswith("Ignore")]
     wanted = [region for region in regions if not region.label.startswith("Ignore")]
     inside = rasterise(wanted, shape, scale, origin) if wanted or not ignored else np.ones(shape, bool)
     return inside & ~rasterise(ignored, shape, scale, origin)
+
+
+def _layers_mask(layers: list[Layer], shape: tuple[int, int], scale: tuple[float, float]) -> NDArray[np.bool_]:
+    """A negative region is cut out of its own layer, or out of everything if its layer holds nothing else."""
+
+    def drawn(outlines: list[NDArray[np.float64]]) -> NDArray[np.bool_]:
+        return rasterise([Region("", [outline]) for outline in outlines], shape, scale, (0, 0))
+
+    wanted = [layer for layer in layers if layer.positive]
+    ignored = [outline for layer in layers if not layer.positive for outline in layer.negative]
+    inside = np.full(shape, bool(ignored) and not wanted)
+    for layer in wanted:
+        inside |= drawn(layer.positive) & ~drawn(layer.negative)
+    return inside & ~drawn(ignored)
 
 
 def _image_mask(path: Path, shape: tuple[int, int], size: tuple[int, int]) -> NDArray[np.bool_]:

@@ -65,7 +65,8 @@ def find_tissue(overview: Pixels, method: TissueMethod, *, without_pen: bool = T
         cells = cv2.inRange(cv2.cvtColor(overview, cv2.COLOR_RGB2HSV), *SMEAR_HSV)
         # Closing joins scattered cells; opening then drops dust.
         return Masks(opened(closed(cells & allowed, disc(13)) & allowed, disc(3)) > 0, pen > 0)
-    tissue = _with_holes(_with_faint_tissue(_plain_tissue(planes) & ~ink, planes, ink), planes) & ~ink
+    tissue = _with_faint_tissue(_plain_tissue(planes) & ~ink, planes, ink)
+    tissue = _with_holes(tissue, planes) & ~ink
     if not without_pen:
         tissue |= closed(ink & stained, disc(3))
     return Masks(_trimmed(tissue, overview, planes) > 0, pen > 0)
@@ -82,6 +83,7 @@ def _plain_tissue(planes: Planes) -> Plane:
     coloured |= above(planes.chroma, _DEEP_CHROMA)
     # Dust and a coverslip's edge are dark and grainy too, but over a narrower area.
     dense = closed(above(darkness, 4 * _SHADE) & above(planes.grain, _TISSUE_GRAIN), disc(3))
+    # Where the focus is poor, only a broad area of coarse grain is left.
     broad = closed((above(darkness, 4 * _SHADE) | pale) & above(grain, _PALE_GRAIN), square(3))
     broad = dilated(cv2.erode(broad, square(45)), square(35))  # less the reach of the coarse grain
     return closed(coloured, disc(3)) | opened(dense, disc(9)) | broad
@@ -113,9 +115,8 @@ def _with_holes(tissue: Plane, planes: Planes) -> Plane:
     if not outlines:
         return filled
     holes = [outlines[index] for index in np.flatnonzero(hierarchy[0, :, 3] >= 0)]
-    content = (above(planes.purple, _PALE_PURPLE) | above(planes.grain, _FAT_GRAIN)) & at_most(
-        planes.green, 255 - _SHADE
-    )
+    content = above(planes.purple, _PALE_PURPLE) | above(planes.grain, _FAT_GRAIN)
+    content &= at_most(planes.green, 255 - _SHADE)
     for hole in holes:
         if cv2.contourArea(hole) <= _SMALL_HOLE or share_inside(hole, content) > 0.4:
             cv2.fillPoly(filled, [hole], (255,))

@@ -14,6 +14,8 @@ PENS = {
     "navy": (20, 20, 140),
     "red": (205, 30, 45),
     "black": (25, 25, 30),
+    "purple": (110, 40, 160),
+    "plum": (128, 0, 128),
 }
 
 
@@ -115,11 +117,12 @@ def test_real_overviews_with_pen(shared_data, name, tissue_at, pen_at, glass_at)
 def test_real_tissue_of_every_kind_is_not_pen(shared_data):
     names = sorted(path.relative_to(shared_data) for path in shared_data.glob("patches/crc_val_he/*"))
     overview = np.vstack(
-        [np.hstack([picture(shared_data, each, 16) for each in row]) for row in np.split(np.array(names), 7)]
+        [np.hstack([picture(shared_data, name, 16) for name in row]) for row in np.split(np.array(names), 7)]
     )
     masks = find_tissue(overview, "stain")
     assert not masks.pen.any()
-    assert masks.tissue[14:].all()  # the first row is fat, which is mostly holes
+    assert masks.tissue[14:].all()
+    assert masks.tissue[:14].mean() > 0.8  # fat
 
 
 def test_the_smear_range_finds_white_cells_and_not_red_cells_or_glass(shared_data):
@@ -128,3 +131,113 @@ def test_the_smear_range_finds_white_cells_and_not_red_cells_or_glass(shared_dat
     assert found[70, 48]  # the eosinophil's nucleus
     assert not found[94, 128]  # a red cell
     assert found.mean() < 0.25
+
+
+@pytest.mark.parametrize("pen", PENS)
+def test_a_ring_of_pen_is_followed_from_glass_over_tissue(pen):
+    overview = np.tile(glass(), (2, 2, 1))
+    overview[:, :200] = np.tile(stained(fill=1), (2, 1, 1))
+    ring = cv2.GaussianBlur(cv2.circle(np.zeros((300, 400)), (230, 150), 100, (0.8,), 24), (0, 0), 1.5)
+    masks = find_tissue((overview + (np.array(PENS[pen]) - overview) * ring[..., None]).astype(np.uint8), "stain")
+    assert masks.pen[ring > 0.4].mean() > 0.98
+    assert not masks.tissue[:, 204:].any()
+    assert masks.tissue[:, :100].all()
+
+
+def test_small_holes_are_tissue_and_large_ones_are_not():
+    overview = stained(fill=1)
+    overview[20:40, 20:40] = overview[40:120, 90:170] = GLASS
+    found = find_tissue(overview, "stain").tissue
+    assert found[20:40, 20:40].all()
+    assert not found[44:116, 94:166].any()
+
+
+def test_a_smooth_tint_a_shadow_and_a_straight_edge_on_glass_are_not_tissue():
+    overview = glass().astype(float)
+    for row, spread, absorbed in (
+        (30, 8, (0, 8, 20)),
+        (70, 8, (4, 16, 6)),
+        (110, 10, (70, 70, 70)),
+        (135, 1, (120,) * 3),
+    ):
+        overview -= np.exp(-0.5 * ((np.arange(150) - row) / spread) ** 2)[:, None, None] * absorbed
+    assert not find_tissue(overview.astype(np.uint8), "stain").tissue.any()
+
+
+@pytest.mark.parametrize("method", ["stain", "smear", "all"])
+@pytest.mark.parametrize("shape", [(1, 1), (1, 7), (3, 2), (31, 45)])
+def test_an_overview_of_any_size_gives_masks_of_that_size(method, shape):
+    masks = find_tissue(stained(fill=1)[: shape[0], : shape[1]], method)
+    assert masks.tissue.shape == masks.pen.shape == shape
+
+
+def patch_shares(mask):
+    """The share of each patch of 224 µm that a mask at 8 µm/px covers."""
+    rows, columns = (side // 28 for side in mask.shape)
+    return mask[: rows * 28, : columns * 28].reshape(rows, 28, columns, 28).mean((1, 3))
+
+
+def test_marker_negative_kidney_is_tissue(shared_data):
+    overview = picture(shared_data, "tissue/kidney-cytokeratin.jpg")
+    darker_than_glass = patch_shares(overview.mean(axis=2) < 232)
+    found = patch_shares(find_tissue(overview, "stain").tissue)
+    assert (darker_than_glass > 0.8).sum() > 400
+    assert found[darker_than_glass > 0.8].min() > 0.75
+    assert found[darker_than_glass == 0].max() < 0.25
+
+
+def test_a_coverslips_edge_and_a_tinted_band_are_not_tissue(shared_data):
+    found = find_tissue(picture(shared_data, "tissue/coverslip-ihc.png"), "stain").tissue
+    assert found[[330, 410, 290, 255], [800, 620, 1030, 1080]].all()
+    found[220:, 550:900] = found[120:360, 940:1180] = False  # the two pieces
+    assert patch_shares(found).max() < 0.25
+
+
+@pytest.mark.parametrize(("name", "least"), [("green-pen-fat", 0.99), ("red-pen", 0.83)])
+def test_pen_agrees_with_histoqcs_masks(shared_data, name, least):
+    marked = picture(shared_data, f"tissue/{name}.mask.png")[..., 0] > 0
+    ink = marked if marked.mean() < 0.5 else ~marked
+    masks = find_tissue(picture(shared_data, f"tissue/{name}.png"), "stain")
+    assert masks.pen[ink].mean() > least
+    assert masks.pen[~ink].mean() < 0.03
+
+
+@pytest.mark.parametrize(
+    ("name", "fat"), [("green-pen-fat.png", np.s_[600:720, 220:340]), ("pen_overviews/09.jpg", np.s_[380:480, 300:420])]
+)
+def test_real_fat_is_tissue(shared_data, name, fat):
+    assert find_tissue(picture(shared_data, f"tissue/{name}"), "stain").tissue[fat].mean() > 0.9
+
+
+def restained(overview, change):
+    """Apply `change` to the optical density of what is darker than glass."""
+    density = -np.log(np.maximum(overview, 1) / np.float32(240))
+    return (240 * np.exp(-np.where(density > 0, change(density), density))).astype(np.uint8)
+
+
+def deep_red(density):
+    return density[..., 1:2] * (0.25, 1.7, 1.15)
+
+
+def on_the_right(change):
+    return lambda image: np.hstack([image[:, : image.shape[1] // 2], change(image)[:, image.shape[1] // 2 :]])
+
+
+CHANGES = {
+    "faded": lambda image: restained(image, lambda density: 0.2 * density),
+    "thick": lambda image: restained(image, lambda density: 2.5 * density),
+    "half thick": on_the_right(lambda image: restained(image, lambda density: 2.5 * density)),
+    "deep red": lambda image: restained(image, deep_red),
+    "half deep red": on_the_right(lambda image: restained(image, deep_red)),
+    "pink glass": lambda image: (image * (0.93, 0.86, 0.92)).astype(np.uint8),
+    "blurred": lambda image: cv2.GaussianBlur(image, (0, 0), 3),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_real_tissue_keeps_its_mask_however_it_was_stained(shared_data, change):
+    overview = picture(shared_data, "tissue/kidney-he.jpg")
+    expected = find_tissue(overview, "stain").tissue
+    found = find_tissue(CHANGES[change](overview), "stain").tissue
+    assert 0.55 < expected.mean() < 0.7
+    assert (found & expected).sum() / (found | expected).sum() > 0.95
