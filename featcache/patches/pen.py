@@ -118,10 +118,12 @@ def _smooth_marks(planes: Planes, colour: Plane, stain: _Stain, ink: Plane) -> P
         if stain.grain >= _SHARP:
             return contrast > _CONTRAST and (piece.share(flat) > 0.15 or _is_stroke(piece))
         # With no sharp tissue to compare with, this may be tissue that is out of focus.
-        if contrast < 2 * _CONTRAST or piece.share(flat) < 0.15:
+        if contrast < 2 * _CONTRAST:
             return False
         green = planes.green[piece.box][piece.mask > 0]
         spread = np.percentile(green, 30) - np.percentile(green, 5)  # the lighter part may be the rim
+        if piece.share(flat) < 0.15:
+            return bool(spread <= 2) and _is_stroke(piece)
         return bool((spread <= 6 and _is_stroke(piece)) or (spread <= 2 and piece.width() < _MAX_WIDTH))
 
     # Grain is averaged, so that of the tissue beside a mark reaches into it.

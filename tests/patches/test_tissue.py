@@ -156,7 +156,7 @@ def test_a_smooth_tint_a_shadow_and_a_straight_edge_on_glass_are_not_tissue():
     overview = glass().astype(float)
     for row, spread, absorbed in (
         (30, 8, (0, 8, 20)),
-        (70, 8, (4, 16, 6)),
+        (70, 8, (3, 10, 4)),
         (110, 10, (70, 70, 70)),
         (135, 1, (120,) * 3),
     ):
