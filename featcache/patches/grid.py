@@ -135,6 +135,8 @@ def _edge_distance(
 
 
 def _why_empty(found: Masks, mask: NDArray[np.bool_], sampling: Sampling, *, inside: Path | None, small: bool) -> str:
+    if small:
+        return "it is smaller than one patch; choose a smaller --mpp or --patch-size"
     if not found.tissue.any():
         seen = "it holds only pen ink, or is a label mask" if found.pen.any() else "the slide is blank"
         if sampling.tissue == "smear":
@@ -142,8 +144,6 @@ def _why_empty(found: Masks, mask: NDArray[np.bool_], sampling: Sampling, *, ins
         return f"no tissue found: {seen}; if that is wrong, use --tissue all with --regions"
     if inside and not mask.any():
         return f"no tissue lies inside the regions of {inside.name}; check that they were drawn on this slide"
-    if small:
-        return "it is smaller than one patch; choose a smaller --mpp or --patch-size"
     return (
         f"almost no tissue found: no patch is at least {sampling.min_tissue:.0%} tissue and at most "
         f"{sampling.max_pen:.0%} pen; see --min-tissue and --max-pen"

@@ -59,8 +59,9 @@ def doubled(plane: Plane, shape: tuple[int, ...]) -> Plane:
 
 
 def without_specks(mask: Plane, area: float) -> Plane:
-    """Drop the pieces whose outline, through the centres of their pixels, encloses less than `area`."""
-    specks = [outline for outline in _outlines(mask) if cv2.contourArea(outline) < area]
+    """Drop the pieces of less than about `area` pixels."""
+    # An outline runs through the centres of pixels, so by Pick's theorem half its length is added.
+    specks = [line for line in _outlines(mask) if cv2.contourArea(line) + cv2.arcLength(line, True) / 2 + 1 < area]
     return cv2.drawContours(mask.copy(), specks, -1, (0,), cv2.FILLED)
 
 

@@ -15,7 +15,6 @@ from featcache.patches.masks import (
     at_most,
     closed,
     dilated,
-    disc,
     opened,
     select_pieces,
     square,
@@ -39,7 +38,7 @@ _MAX_WIDTH = 90  # of a stroke
 _MIN_LENGTH = 5  # of a stroke, in widths
 _MAX_INK_SHARE = 0.2  # of the tissue; a colour that is more common is the stain's
 # Areas
-_SPECK = 3
+_SPECK = 7
 _DOT = 24
 _STROKE = 100
 _LONG_STROKE = 400
@@ -89,7 +88,7 @@ def find_pen(planes: Planes, *, blue: bool) -> Plane:
     # A mark fades at its rim, which would otherwise outline it as tissue.
     rim = planes.coloured(dict.fromkeys([_ORANGE_RED, _GREEN, _RED] + [_BLUE] * blue, 8))
     rim |= foreign | dark | red | (at_most(planes.grain, _SMOOTH) & above(planes.chroma, MIN_CHROMA))
-    return dilated(ink | (dilated(ink, square(7)) & rim), disc(3))
+    return ink | (dilated(ink, square(7)) & rim)
 
 
 def _foreign_colours(planes: Planes, *, blue: bool, on_eosin: bool) -> Plane:
@@ -157,7 +156,7 @@ def _red_marks(planes: Planes, red: Plane, stain: _Stain, ink: Plane) -> Plane:
     if vivid > max(_LONG_STROKE, 0.15 * cv2.countNonZero(red)):
         # A red pen was used, and it also left spots and faint streaks.
         streaks = planes.coloured({_ORANGE_RED: 35, (stain.red - 1, 179): 35})
-        marks |= without_specks(closed(streaks, square(3)), _DOT / 2)
+        marks |= without_specks(closed(streaks, square(3)), _DOT)
     return marks
 
 

@@ -29,7 +29,7 @@ from featcache.slides.reader import Pixels
 from featcache_stats.common.errors import SlideError
 
 _DARK = 60  # the brightest channel of a fluorescence scan's background
-_STAIN_HUES = {(0, 8): 0, (105, 179): 0}  # from haematoxylin's blue to eosin's red
+_STAIN_HUES = {(0, 8): 0, (98, 179): 0}  # from haematoxylin's blue to eosin's red
 _STAIN_CHROMA = 24  # in those hues, beyond any tint of glass or mounting medium
 _DEEP_CHROMA = 40  # the same in any hue
 _SHADE = 4  # grey levels below the glass
@@ -54,8 +54,9 @@ class Masks(NamedTuple):
 def find_tissue(overview: Pixels, method: TissueMethod, *, without_pen: bool = True) -> Masks:
     """Return the masks, or raise for an image that is no brightfield slide. With `all`, everything is tissue."""
     planes = measure_planes(overview)
-    ink = find_pen(planes, blue=method != "smear")
-    pen = doubled(ink, overview.shape)
+    marks = find_pen(planes, blue=method != "smear")
+    pen = dilated(doubled(marks, overview.shape), disc(3))
+    ink = dilated(marks, disc(3))  # with the pixels that halving mixed with it
     if method == "all":
         return Masks(np.ones(pen.shape, bool), pen > 0)
     stained = above(planes.chroma, MIN_CHROMA)
@@ -78,7 +79,7 @@ def _plain_tissue(planes: Planes) -> Plane:
     grain = cv2.max(planes.grain, planes.coarse_grain)
     # A tint of the glass has no grain, and a shadow has little colour for its darkness.
     pale = above(planes.chroma, MIN_CHROMA) & dilated(above(grain, _SOME_GRAIN), square(7))
-    pale &= above_share(planes.chroma, 0.25, darkness)
+    pale &= above_share(planes.chroma, 0.18, darkness)
     coloured = planes.coloured(_STAIN_HUES) & (pale | above(planes.chroma, _STAIN_CHROMA))
     coloured |= above(planes.chroma, _DEEP_CHROMA)
     # Dust and a coverslip's edge are dark and grainy too, but over a narrower area.
