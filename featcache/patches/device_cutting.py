@@ -1,6 +1,6 @@
 """Cutting patches out of tiles on the device that decodes them. It mirrors `Mosaic`, and tests hold it to that."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Protocol
 
@@ -12,16 +12,16 @@ from torch.nn.functional import avg_pool2d
 
 from featcache.encoders.devices import fetched
 from featcache.patches.on_device import on_stream
-from featcache.patches.tile_batches import TileBatch
+from featcache.patches.tile_batches import JpegFiles, TileBatch
 from featcache.slides.errors import GpuDecodingError
 from featcache.slides.reader import WHITE
 
 _LANES = 2  # one prepares its batch while the engines work on the other's
-_MOST_DIFFERENCE = 4  # grey levels in any pixel; an H100's engines are within 1 of libjpeg
+_MOST_DIFFERENCE = 2  # the mean, of 255. libjpeg shrinks a tile before it rounds, which makes up to 1.
 
 
 class JpegDecoder(Protocol):
-    def decode(self, files: Sequence[NDArray[np.uint8]], size: tuple[int, int], *, ycbcr: bool) -> Tensor: ...
+    def decode(self, files: JpegFiles) -> Tensor: ...
 
 
 class DeviceCutter:
@@ -52,10 +52,9 @@ class DeviceCutter:
         if batch.witness:
             number, pixels = batch.witness
             expected = self._upload(pixels)
-            files = [batch.streams[start:end] for start, end in zip([0, *batch.ends], batch.ends, strict=False)]
-            decoded = decoder.decode(files, (pixels.shape[0], pixels.shape[1]), ycbcr=batch.ycbcr)
-            difference = (decoded[number].float() - expected).abs().max()
-            tiles = torch.cat([_shrunk(decoded, batch.shrink), tiles])
+            decoded = _shrunk(decoder.decode(batch.files), batch.shrink)
+            difference = (decoded[number].float() - expected).abs().mean()
+            tiles = torch.cat([decoded, tiles])
         crops = _cut(tiles[numbers], offsets, batch.side)
         if (batch.inside < batch.side).any():
             beyond = torch.arange(batch.side, device=self._device) >= inside[..., None]  # (n, 2, side)

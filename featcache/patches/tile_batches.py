@@ -9,24 +9,37 @@ from numpy.typing import NDArray
 from featcache.patches.cutting import Cut, Room, decoded_side, zoomed_corners
 from featcache.patches.mosaic import choose_zoom
 from featcache.slides.errors import GpuDecodingError
-from featcache.slides.nvjpeg import NvjpegReader
-from featcache.slides.reader import Pixels, white
+from featcache.slides.nvjpeg import CodedTiles, NvjpegReader
+from featcache.slides.reader import Pixels, Position, white
 
 _BATCH_PIXELS = 75_000_000  # of the tiles in one batch, which is what bounds the GPU's memory
 _BAND = 16  # rows of patches. Tiles on a batch's border are decoded twice, so batches are made nearly square.
 
 
 @dataclass(frozen=True)
+class JpegFiles:
+    """JPEG files, each a stack of tiles."""
+
+    content: NDArray[np.uint8]  # the files, end to end
+    ends: list[int]
+    counts: list[int]  # of the tiles in each
+    tile_size: tuple[int, int]  # height and width
+    ycbcr: bool  # or else they hold RGB
+    interpolated: bool  # whether subsampled colour is interpolated, as libjpeg does at full size, or repeated
+
+    def split(self) -> list[NDArray[np.uint8]]:
+        return np.split(self.content, self.ends[:-1])
+
+
+@dataclass(frozen=True)
 class TileBatch:
-    """Tiles are numbered through the streams, and then through the decoded ones. Lengths are in shrunk pixels."""
+    """Tiles are numbered through the files, and then through the decoded ones. Lengths are in shrunk pixels."""
 
     rows: NDArray[np.intp]  # of the slide's grid; those over a corrupt tile are left out
-    streams: NDArray[np.uint8]  # JPEG files, end to end
-    ends: list[int]  # of each file
-    ycbcr: bool  # or else the files hold RGB
+    files: JpegFiles
     shrink: int
     decoded: Pixels  # (m, height, width, 3), already shrunk; the last is white
-    witness: tuple[int, Pixels] | None  # the number of one stream, and its pixels by libjpeg
+    witness: tuple[int, Pixels] | None  # the number of one tile in the files, and its pixels by libjpeg
     tiles: NDArray[np.intp]  # (n, k, k): the numbers of the tiles under each patch
     offsets: NDArray[np.intp]  # (n, 2): x and y of each patch in its first tile
     inside: NDArray[np.intp]  # (n, 2): how much of its width and height lies inside the slide
@@ -81,38 +94,45 @@ class TileBatcher:
         positions = [divmod(place, self._level.columns) for place in places.tolist()]
         needed = [position for position in positions if position[0] >= 0]
         coded = self._reader.coded_tiles(index, needed, shrink)
-        numbers = {position: number for number, position in enumerate([*coded.streams, *coded.decoded])}
+        numbers = {position: number for number, position in enumerate([*coded.positions, *coded.decoded])}
         white_number = len(numbers)
         numbered = [numbers.get(position, -1) if position[0] >= 0 else white_number for position in positions]
         tiles = np.array(numbered)[places_under].reshape(under.shape)
         readable = (tiles >= 0).all(axis=(1, 2))
-
-        files = list(coded.streams.values())
-        ends = np.cumsum([len(file) for file in files], dtype=int).tolist()
-        streams = room((ends[-1],)) if files else np.empty(0, np.uint8)
-        for file, end in zip(files, ends, strict=True):
-            streams.data[end - len(file) : end] = file
         return TileBatch(
             rows=rows[readable],
-            streams=streams,
-            ends=ends,
-            ycbcr=self._reader.tiff_levels[index].colours.ycbcr,
+            files=self._files(coded, room),
             shrink=shrink,
             decoded=np.stack([*coded.decoded.values(), white(*self._tile[::-1])]),
-            witness=self._witness(coded.streams),
+            witness=self._witness(coded.positions),
             tiles=tiles[readable],
             offsets=(corners % self._tile)[readable],
             inside=(self._extent - corners)[readable],
             side=self._side,
         )
 
-    def _witness(self, streams: dict[tuple[int, int], bytes]) -> tuple[int, Pixels] | None:
+    def _files(self, coded: CodedTiles, room: Room) -> JpegFiles:
+        ends = np.cumsum([len(file) for file in coded.files], dtype=int).tolist()
+        content = room((ends[-1],)) if ends else np.empty(0, np.uint8)
+        for file, end in zip(coded.files, ends, strict=True):
+            content.data[end - len(file) : end] = file
+        total = len(coded.positions)
+        return JpegFiles(
+            content=content,
+            ends=ends,
+            counts=np.diff([*range(0, total, coded.tiles_a_file), total]).tolist(),
+            tile_size=(self._level.tile_height, self._level.tile_width),
+            ycbcr=self._reader.tiff_levels[self._zoom.level].colours.ycbcr,
+            interpolated=self._zoom.shrink == 1,
+        )
+
+    def _witness(self, positions: list[Position]) -> tuple[int, Pixels] | None:
         """Decode the largest tile, which has the most to get wrong."""
-        if not streams:
+        if not positions:
             return None
-        positions = list(streams)
-        number = int(np.argmax([len(file) for file in streams.values()]))
-        pixels = self._reader.read_tiles(self._zoom.level, [positions[number]], 1)[0]
+        index, shrink = self._zoom
+        number = int(self._reader.tiff_levels[index].lengths[tuple(np.transpose(positions))].argmax())
+        pixels = self._reader.read_tiles(index, [positions[number]], shrink)[0]
         if pixels is None:
             raise GpuDecodingError("one of its tiles is damaged in a way that only a full decode shows")
         return number, pixels

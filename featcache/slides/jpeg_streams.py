@@ -1,10 +1,12 @@
 """The structure of a stored JPEG tile: its header, and a check for damage that decodes nothing."""
 
-from collections.abc import Iterator
+import struct
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 START = b"\xff\xd8"
 END = b"\xff\xd9"
@@ -52,6 +54,7 @@ class Header:
     """A tile's bytes up to its coded data."""
 
     content: bytes
+    size: tuple[int, int]  # height and width
     is_baseline: bool
     is_subsampled: bool
     has_restarts: bool
@@ -70,9 +73,10 @@ class Header:
         sampling = frame[7::3]
         return cls(
             content=tile[: own[-1][2]],
+            size=(int.from_bytes(frame[1:3]), int.from_bytes(frame[3:5])),
             is_baseline=_BASELINE_FRAME in found and found[_SCAN][:1] == bytes([len(names)]),
             is_subsampled=len(set(sampling)) > 1,
-            has_restarts=any(found.get(_RESTART_INTERVAL, b"")),
+            has_restarts=_RESTART_INTERVAL in found,
             says_ycbcr=_says_ycbcr(found, names),
         )
 
@@ -104,5 +108,25 @@ def is_well_formed(tile: bytes, header: Header) -> bool:
     return bool(words.all())  # no run of zeros
 
 
-def _are_restarts_in_order(markers: np.ndarray) -> bool:
+def _are_restarts_in_order(markers: NDArray[np.uint8]) -> bool:
     return bool((markers == _FIRST_RESTART + np.arange(len(markers)) % 8).all())
+
+
+def stacked(tiles: Sequence[bytes], header: Header) -> bytes:
+    """Join well-formed tiles, one below the other, into a JPEG that lacks only its `prefix`. Nothing is decoded.
+
+    A restart marker makes a decoder begin afresh, as it does at the start of each tile.
+    """
+    head = bytearray(header.content)
+    restarts = b""
+    if len(tiles) > 1:
+        frame = next(start for marker, start, _ in segments(header.content) if marker == _BASELINE_FRAME)
+        height, width = header.size
+        sampling = head[frame + 11]  # of the first component, across and down
+        units = (height // (8 * (sampling & 15))) * (width // (8 * (sampling >> 4)))  # minimum coded units in a tile
+        struct.pack_into(">H", head, frame + 5, height * len(tiles))
+        restarts = struct.pack(">BBHH", 0xFF, _RESTART_INTERVAL, 4, units)
+    parts: list[bytes | memoryview] = [restarts, without_application_markers(bytes(head))]
+    for number, tile in enumerate(tiles):
+        parts += [memoryview(tile)[len(head) : -len(END)], bytes([0xFF, _FIRST_RESTART + number % 8])]
+    return b"".join([*parts[:-1], END])

@@ -63,7 +63,7 @@ def test_a_device_decodes_jpeg_where_cores_are_few(tmp_path, cpu_as_gpu, codec, 
 
 def test_a_slide_that_a_device_gives_other_colours_is_decoded_on_the_cpu(tmp_path, cpu_as_gpu, monkeypatch, caplog):
     decode = LibJpeg.decode
-    monkeypatch.setattr(LibJpeg, "decode", lambda *call, **options: decode(*call, **options).flip(-1))
+    monkeypatch.setattr(LibJpeg, "decode", lambda *call: decode(*call).flip(-1))
     path = slide(tmp_path / "a.svs")
     with caplog.at_level(logging.INFO, "featcache"):
         colors(path, tmp_path / "cache")

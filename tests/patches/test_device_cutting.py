@@ -11,7 +11,8 @@ from featcache.patches.cutting import Cut, Cutter
 from featcache.patches.device_cutting import DeviceCutter
 from featcache.patches.hardware_jpeg import HardwareJpeg
 from featcache.patches.sampling import Sampling
-from featcache.patches.tile_batches import TileBatcher
+from featcache.patches.tile_batches import JpegFiles, TileBatcher
+from featcache.slides import jpeg_streams
 from featcache.slides.errors import UnsupportedError
 from featcache.slides.readers import open_slide
 from featcache.synthetic.slides import write_slide
@@ -51,7 +52,7 @@ def assert_as_the_cpu_cuts(path, footprint, cutter, *, most):
 
 
 @pytest.mark.parametrize("codec", ["jpeg-rgb", "jpeg-ycbcr"])
-@pytest.mark.parametrize(("footprint", "most"), [(100, 0.01), (130, 0.01), (205, 1.5), (400, 0.01), (790, 1.5)])
+@pytest.mark.parametrize(("footprint", "most"), [(100, 0.01), (130, 0.01), (205, 0.8), (400, 0.01), (790, 0.8)])
 def test_every_level_and_shrink_is_cut_as_on_the_cpu(tmp_path, cutter, codec, footprint, most):
     path = write_slide(tmp_path / "a.svs", tissue(1243, 995), codec=codec)
     assert assert_as_the_cpu_cuts(path, footprint, cutter, most=most) == 0
@@ -66,7 +67,7 @@ def test_a_real_slide_has_openslides_pixels(shared_data, cutter):
         assert difference(crops[row], expected[y : y + 100, x : x + 100]).max() <= 1
 
 
-@pytest.mark.parametrize(("footprint", "most"), [(100, 0.01), (200, 1.5)])
+@pytest.mark.parametrize(("footprint", "most"), [(100, 0.01), (200, 0.8)])
 def test_bio_formats_ycbcr_tiles_under_an_rgb_tag(shared_data, cutter, footprint, most):
     path = shared_data / "colour" / "bioformats-jpeg-tagged-rgb.ome.tif"
     assert assert_as_the_cpu_cuts(path, footprint, cutter, most=most) == 0
@@ -79,6 +80,25 @@ def test_patches_on_a_corrupt_tile_are_left_out_and_those_on_a_skipped_one_are_w
     corrupt_tile(path, 6, how)
     drop_tiles(path, {3})
     assert assert_as_the_cpu_cuts(path, 100, cutter, most=0.01) == 9
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("change", ["shorter", "longer"])
+def test_damage_that_passes_the_check_stays_in_its_own_tile(tmp_path, change):
+    path = write_slide(tmp_path / "a.svs", tissue(), downsamples=[1])
+    with closing(open_slide(path, "nvjpeg")) as reader:
+        level = reader.tiff_levels[0]
+        tiles = [level.stored((1, column))[0] for column in range(4)]
+        expected = np.stack(reader.read_tiles(0, [(1, column) for column in range(4)], 1))
+        header = jpeg_streams.Header.of(tiles[0], level.page.jpegtables)
+        prefix = jpeg_streams.prefix(level.page.jpegtables, ycbcr=False)
+    middle = tiles[1].index(b"\xff\0", 1000) + 2
+    later = tiles[1].index(b"\xff\0", middle + 300) + 2
+    tiles[1] = tiles[1][:middle] + tiles[1][later:] if change == "shorter" else tiles[1][:later] + tiles[1][middle:]
+    content = np.frombuffer(prefix + jpeg_streams.stacked(tiles, header), np.uint8)
+    files = JpegFiles(content, [len(content)], [4], (240, 240), ycbcr=False, interpolated=True)
+    decoded = HardwareJpeg(torch.device("cuda:0")).decode(files).cpu().numpy()
+    assert [np.array_equal(*pair) for pair in zip(decoded, expected, strict=True)] == [True, False, True, True]
 
 
 def test_batches_shrink_to_bound_the_devices_memory(tmp_path, cutter, monkeypatch):

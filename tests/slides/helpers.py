@@ -48,8 +48,9 @@ class LibJpeg:
     def __init__(self, device):
         self.device = device
 
-    def decode(self, files, size, *, ycbcr):
-        return torch.from_numpy(np.stack([simplejpeg.decode_jpeg(file) for file in files]))
+    def decode(self, files):
+        stacks = [simplejpeg.decode_jpeg(file, fastupsample=not files.interpolated) for file in files.split()]
+        return torch.from_numpy(np.concatenate(stacks).reshape(-1, *files.tile_size, 3))
 
 
 def difference(ours, theirs):

@@ -1,6 +1,7 @@
 """The check of a JPEG tile's structure, against libjpeg's verdict on the tiles of a real slide."""
 
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -25,4 +26,4 @@ def test_restart_markers_must_be_announced_and_in_order():
     header = Header.of(tile, None)
     assert is_well_formed(tile, header)
     assert not is_well_formed(tile.replace(b"\xff\xd3", b"\xff\xd4"), header)
-    assert not is_well_formed(tile, Header(header.content, True, True, has_restarts=False, says_ycbcr=True))
+    assert not is_well_formed(tile, replace(header, has_restarts=False))
