@@ -19,8 +19,8 @@ from featcache.commands.import_features import import_features
 from featcache.commands.info import info
 from featcache.commands.predict import predict
 from featcache.commands.remove import remove
-from featcache.commands.run import run
 from featcache.commands.verify import verify
+from featcache.study.command import run
 from featcache_stats import __version__
 from featcache_stats.api import compare_clinical
 from featcache_stats.common.errors import DataError, FeatcacheError, UsageError

@@ -1,5 +1,0 @@
-"""Moved to featcache.study.command."""
-
-from featcache.study.command import run
-
-__all__ = ["run"]
