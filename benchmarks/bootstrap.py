@@ -3,8 +3,8 @@
     python -m benchmarks.bootstrap [resampling | command | scale]
 
 The cohort is synthetic, in the shape of Jiang et al.'s: 296 patients, about 49 deaths, and a rare category that
-separates in most draws. A draw is a fit and its out-of-bag metric. The baselines run a few draws of each of the 13
-models, on one core, and their CPU time is scaled to 10,000.
+separates in most draws. A draw is a fit and its out-of-bag metric; ours also has the two metrics of its optimism.
+The baselines run a few draws of each of the 13 models, on one core, and their CPU time is scaled to 10,000.
 """
 
 import argparse
@@ -22,10 +22,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from featcache_stats.api import CompareOptions
-from featcache_stats.comparison.cohort import assemble
-from featcache_stats.comparison.notes import Notes
-from featcache_stats.comparison.rows import Row
+from featcache_stats.clinical.patients import join_tables
+from featcache_stats.comparison.analysis import prepare
+from featcache_stats.options import AnalysisOptions, OutcomeOptions
+from featcache_stats.scores import read_named_scores
 
 DRAWS = 10_000
 SETS = ("age", "gender", "race", "diagnosis", "idh", "age+idh")
@@ -72,9 +72,9 @@ def cohort(patients):
 
 
 def rows_of(model, patients, sets=SETS):
-    options = CompareOptions(table=(cohort(patients),), scores=("score",), covariates=sets, out="", **OUTCOMES[model])
-    assembled = assemble(options, None, Notes())
-    return [Row(assembled, names) for names in assembled.sets]
+    table = join_tables([cohort(patients)])
+    scores = read_named_scores(["score"], table, ())
+    return prepare(table, scores, OutcomeOptions(**OUTCOMES[model]), AnalysisOptions(covariates=sets)).rows
 
 
 def timed(work):
@@ -85,14 +85,14 @@ def timed(work):
 
 
 def ours(rows, draws):
-    rows[-1].out_of_bag(draws=1, seed=0)  # loads the compiled code
-    return timed(lambda: [row.out_of_bag(draws=draws, seed=0) for row in rows])
+    rows[-1].refit(draws=1, seed=0)  # loads the compiled code
+    return timed(lambda: [row.refit(draws=draws, seed=0) for row in rows])
 
 
 def tables_of(rows):
     """Each of the 13 models as a table of its outcome and its design."""
-    problems = [each for row in rows for each in (row.models.without, row.models.with_score)][1:]
-    return [pd.DataFrame(np.c_[rows[0].outcome.values, each.standardised]).add_prefix("c") for each in problems]
+    problems = [problem for row in rows for problem in (row.without, row.with_score)][1:]
+    return [pd.DataFrame(np.c_[rows[0].outcome.values, problem.standardised]).add_prefix("c") for problem in problems]
 
 
 def python_loop(model, tables, draws):

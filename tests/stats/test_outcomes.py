@@ -119,3 +119,50 @@ def test_the_raw_exports_join_to_the_clean_cohort(shared_data):
     (idh,) = read_outcomes(raw, OutcomeOptions(label=("IDH status",)))
     assert dict(zip(idh.patients, idh.values, strict=True)) == clean.idh.dropna().to_dict()
     assert raw.numbers("age_at_index").dropna().to_dict() == clean.age.dropna().to_dict()
+
+
+@pytest.mark.parametrize(
+    ("negative", "positive"),
+    [
+        ("negative", "high"), ("Negative", "amplified"), ("neg", "equivocal"), ("no", "focal"), ("absent", "abnormal"),
+        ("wild-type", "V600E"), ("normal", "abnormal"), ("IDHwt", "IDHmut"), ("HER2-", "HER2+"), ("WT", "R132H"),
+        ("unmethylated", "methylated"), ("non-codel", "codel"), ("HPV negative", "HPV 16"), ("not detected", "detected"),
+    ],
+)  # fmt: skip
+def test_a_negative_class_is_never_positive_by_default(negative, positive):
+    assert outcome_of(frame(y=[negative, positive]), label="y").classes == (negative, positive)
+
+
+@pytest.mark.parametrize(
+    ("status", "options", "expected"),
+    [
+        ([0, 1, 2], {"event_value": "1"}, [0, 1, 2]),
+        ([0, 1, 2], {"event_value": "2"}, [0, 2, 1]),
+        ([0, 1, 2], {"event_value": "1,2"}, [0, 1, 1]),
+        ([0, 1, 2], {"event_value": "1", "censored_value": "0,2"}, [0, 1, 0]),
+        ([1, 2, 3], {"event_value": "2", "censored_value": "1"}, [0, 1, 2]),
+        (["alive", "progressed", "dead"], {"event_value": "progressed"}, [0, 1, 2]),
+        (["progressed", "dead", "dead"], {"event_value": "progressed"}, [1, 2, 2]),
+        (["Living", "Died of Disease", "Died of Other Causes"], {"event_value": "died of disease"}, [0, 1, 2]),
+        (["alive", "lost to follow-up", "dead"], {"event_value": "dead"}, [0, 0, 1]),
+        (["alive", "dead", "deceased"], {}, [0, 1, 1]),
+    ],
+)
+def test_a_third_status_competes_unless_it_means_censoring(status, options, expected):
+    outcome = outcome_of(frame(s=status, t=[1, 2, 3]), time="t", event="s", **options)
+    assert outcome.status.tolist() == expected
+    assert outcome.take([2, 0]).status.tolist() == [expected[2], expected[0]]
+
+
+@pytest.mark.parametrize(
+    ("status", "options", "message"),
+    [
+        (["alive", "progressed", "dead"], {}, "the other competes with it"),
+        ([0, 1, 2], {}, "say which is the event"),
+        ([1, 2, 3], {"event_value": "2"}, "also holds 1 and 3; say which means censoring"),
+        ([1, 2, 3], {"event_value": "2", "censored_value": "1,2"}, "is given as both"),
+    ],
+)
+def test_a_third_status_that_is_unclear_is_asked_about(status, options, message):
+    with pytest.raises(DataError, match=message):
+        outcome_of(frame(s=status, t=[1, 2, 3]), time="t", event="s", **options)

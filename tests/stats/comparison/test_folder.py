@@ -58,3 +58,17 @@ def test_other_files_are_never_overwritten(compare, tmp_path, name):
     with pytest.raises(DataError, match=name):
         compare(cohort(), out=".", **SURVIVAL)
     assert contents(tmp_path) == {name: b"mine"}
+
+
+def test_a_table_that_the_user_has_edited_and_a_linked_folder_are_left_alone(compare, tmp_path):
+    folder = compare(cohort(60), **SURVIVAL).folder
+    (folder / "tables" / "coefficients.csv").write_text("edited")
+    before = contents(folder)
+    with pytest.raises(DataError, match=r"coefficients\.csv has been changed"):
+        compare(cohort(60), **SURVIVAL)
+    assert contents(folder) == before
+
+    (tmp_path / "second").mkdir()
+    (tmp_path / "second" / "tables").symlink_to(folder / "tables")
+    with pytest.raises(DataError, match="is a link"):
+        compare(cohort(60), out="second", **SURVIVAL)
