@@ -41,6 +41,7 @@ RESULTS = Path(__file__).with_name("results") / "error_rates.csv"
 KEYS = ["scenario", "outcome", "head", "number"]
 REPEATS = 8
 DRAWS = 200
+FURTHER_COHORTS = 40  # of each kind of outcome
 NO_HORIZONS = Evaluator(TimeAxis(), 1, 0)
 
 
@@ -166,7 +167,7 @@ def covers(effect):
 class Scenario:
     simulate: Callable
     kinds: tuple = cohorts.KINDS
-    also: dict | None = None  # further measures of the row, by what they are called
+    also: dict | None = None  # further measures, by what they are called; taken of the first cohorts only
     signal: bool = False
     external: bool = False  # a second cohort validates the first
 
@@ -220,7 +221,8 @@ def one_cohort(name, kind, head, number):
     gain = None
     if scenario.external:
         row, gain = locked(row, scenario.simulate(kind, rng))
-    further = [float(measure(row, rng)) for measure in (scenario.also or {}).values()]
+    measures = (scenario.also or {}).values() if number < FURTHER_COHORTS else ()
+    further = [float(measure(row, rng)) for measure in measures]
     return {
         "plain": row.evidence.likelihood_ratio > Z**2 and row.evidence.as_claimed,
         "verdict": verdicts([row], [gain])[0],

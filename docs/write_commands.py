@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from featcache_cli.main import COMMANDS, main
-from featcache_stats.api import OutcomeOptions, TableOptions
+from featcache_stats.options import OutcomeOptions, TableOptions
 
 PAGE = Path(__file__).with_name("commands.md")
 DIVIDER = "<!-- The rest is written by `make docs`. -->\n"

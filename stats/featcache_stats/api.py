@@ -9,9 +9,7 @@ from featcache_stats.common.deferred import deferred
 from featcache_stats.common.errors import UsageError
 from featcache_stats.common.options import Location, Options, command, option
 from featcache_stats.comparison.result import ComparisonResult as ComparisonResult
-from featcache_stats.options import AnalysisOptions
-from featcache_stats.options import OutcomeOptions as OutcomeOptions
-from featcache_stats.options import TableOptions as TableOptions
+from featcache_stats.options import AnalysisOptions, OutcomeOptions, TableOptions
 
 if TYPE_CHECKING:
     from featcache_stats import scores
@@ -103,7 +101,7 @@ def compare_clinical(options: CompareOptions) -> ComparisonResult:
 def check_columns(options: CompareOptions, score_names: Sequence[str]) -> None:
     """Refuse a wrong column or horizon before the scores, which will have these names, exist."""
     table = patients.read_patients(options)
-    cohort.check_names(table, score_names, _part(OutcomeOptions, options), _part(AnalysisOptions, options))
+    cohort.check_columns(table, score_names, _part(OutcomeOptions, options), _part(AnalysisOptions, options))
 
 
 def _part(group: type[T], options: CompareOptions) -> T:

@@ -126,7 +126,8 @@ def test_the_raw_exports_join_to_the_clean_cohort(shared_data):
     [
         ("negative", "high"), ("Negative", "amplified"), ("neg", "equivocal"), ("no", "focal"), ("absent", "abnormal"),
         ("wild-type", "V600E"), ("normal", "abnormal"), ("IDHwt", "IDHmut"), ("HER2-", "HER2+"), ("WT", "R132H"),
-        ("unmethylated", "methylated"), ("non-codel", "codel"), ("HPV negative", "HPV 16"), ("not detected", "detected"),
+        ("unmethylated", "methylated"), ("non-codel", "codel"), ("HPV negative", "HPV 16"),
+        ("not detected", "detected"),
     ],
 )  # fmt: skip
 def test_a_negative_class_is_never_positive_by_default(negative, positive):

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import pandas as pd
 
 from featcache_stats.clinical.cells import category_key, name_key
-from featcache_stats.clinical.patients import PatientTable, merged, read_patients
+from featcache_stats.clinical.patients import PatientTable, merged
 from featcache_stats.common.errors import DataError, examples
 from featcache_stats.comparison.covariates import read_covariate, read_sets, set_label
 from featcache_stats.comparison.notes import Notes
@@ -69,7 +68,7 @@ class Cohort:
         return next((score for score in self.scores[:-1] if score.key == name_key(name)), None)
 
 
-def check_names(
+def check_columns(
     table: PatientTable, score_names: Sequence[str], coding: OutcomeOptions, settings: AnalysisOptions
 ) -> None:
     """Refuse a wrong column or horizon before the scores, which will have these names, exist."""
@@ -178,8 +177,3 @@ def _sites(table: PatientTable, name: str | None, outcome: Outcome, notes: Notes
         return None
     largest = sites.value_counts().sort_index().nlargest(outcome.max_strata).index
     return sites.where(sites.isin(largest), "other or not stated")
-
-
-def check_columns(options: Any, score_names: Sequence[str]) -> None:
-    """Moved to `featcache_stats.api`."""
-    check_names(read_patients(options), score_names, options, options)

@@ -48,7 +48,7 @@ class Multinomial(Family):
         factor = super().small_sample_factor(with_score, covariates)
         if self.strata is None or not self.has_small_strata:
             return factor
-        return factor * (1 - len(np.unique(self.strata)) / len(self.strata)) ** 1.5
+        return factor * (1 - len(np.unique(self.strata)) / len(self.strata))
 
     def scores(self, predictors: Floats) -> Floats:
         return softmax(predictors.reshape(*predictors.shape[:-1], -1, len(self.classes)), axis=-1)

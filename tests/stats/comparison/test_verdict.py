@@ -1,4 +1,4 @@
-"""Each way in which a score can seem to add without doing so, in one synthetic cohort. benchmarks.error_rates has rates."""
+"""Each way in which a score can seem to add without doing so, in one synthetic cohort each."""
 
 import json
 
