@@ -22,6 +22,7 @@ def trained_on(folder):
     return set(pd.read_csv(folder / "results/runs/mutation/plain/slides.csv")["slide_id"])
 
 
+@pytest.mark.slow
 def test_deleted_rows_and_failed_slides_are_not_trained_on(study, tmp_path):
     slides = sorted((tmp_path / "slides").glob("*.svs"))
     write_manifest(tmp_path, slides)
