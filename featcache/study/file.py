@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -117,11 +118,25 @@ class Section:
 
 def read_study(path: Path) -> Section:
     try:
-        return Section(path, (), tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        text = path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
         raise DataError(f"{path}: no such file") from None
     except UnicodeDecodeError:
         raise DataError(f"{path}: this is not UTF-8 text; save it as UTF-8") from None
+    try:
+        return Section(path, (), tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
-        advice = "; write a path with / or between 'single quotes'" if re.search("escape|hex", str(error)) else ""
-        raise DataError(f"{path}: this is not valid TOML: {error}{advice}") from None
+        raise DataError(f"{path}: this is not valid TOML: {error}{_advice(text, str(error))}") from None
+
+
+def _advice(text: str, complaint: str) -> str:
+    """Name the usual causes, which come with text that was pasted from a page or a word processor."""
+    if re.search("escape|hex", complaint):
+        return "; write a path with / or between 'single quotes'"
+    place = re.search(r"line (\d+), column (\d+)", complaint)
+    character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if character == "`":
+        return "; delete the lines of ``` around it"
+    if not character.isascii():
+        return f"; there is a {unicodedata.name(character, 'stray character').lower()} there, so type that line again"
+    return ""

@@ -114,6 +114,8 @@ def test_a_failed_fit_holds_up_only_what_needs_it(cli, study):
         ("[fits.plain]", "[fits]", "must be inside a named section"),
         ("[fits.plain]", '[fits."../plain"]', "cannot name a folder"),
         ("[fits.plain]", '[external.b]\nwhere = "grade=low"\nslides = "b"\n[fits.plain]', "a cache of their own"),
+        ("repeats = 1", "repeats =\N{NO-BREAK SPACE}1", "there is a no-break space there"),
+        ("slides =", "```toml\nslides =", "delete the lines of ```"),
         ('"slides"', '"slids"', "slids"),
         ('"slides"', r'"C:\Users"', "write a path with /"),
     ],
