@@ -3,6 +3,7 @@
 The evidence is the thumbnail, which the reader of the patches made. Later versions check a slide as they read it.
 """
 
+import math
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -19,7 +20,8 @@ from featcache_stats.common.cpus import usable_cpus
 from featcache_stats.common.errors import DamagedSlideError
 
 _FIRST_CHECKED_VERSION = 2
-_SIDE = 256  # of the picture that is looked at; a JPEG decoder is quicker for a smaller one
+_SIDE = 128  # at least, of the picture that is looked at; a JPEG decoder is quicker for a small one
+_PIXELS = 4096  # at least, that the tissue's colours are taken from
 
 
 def wrong_colours(features: SlideStore, record: SlideRecord) -> str | None:
@@ -56,7 +58,8 @@ def _impossible_tissue(picture: NDArray[np.uint8]) -> str | None:
     Any stain darkens green along with red. Where RGB and YCbCr were confused, green stays in the middle of its range
     whatever red does, and blue either follows red (converted twice) or stays level too (not converted).
     """
-    pixels = picture.reshape(-1, 3)
+    step = max(1, math.isqrt(picture.size // 3 // _PIXELS))
+    pixels = picture[::step, ::step].reshape(-1, 3)
     pixels = pixels[pixels.min(axis=1) < 250]  # white fills the tiles that a scanner skipped
     if len(pixels) < 1000:
         return None

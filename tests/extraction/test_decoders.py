@@ -40,7 +40,7 @@ def test_a_batch_stays_whole_however_slowly_it_is_copied(tmp_path):
     def take(timed):
         found.extend(timed[0].pixels)
 
-    with closing(Decoders(1, reusable=False)) as decoders:
+    with closing(Decoders(1)) as decoders:
         for side in (64, 128, 32):  # the shared memory grows, and is then used in part
             found, corners = [], [(x, y) for y in (0, side) for x in range(0, 4 * side, side)]
             cut = Cut(side, Sampling(mpp=0.5, patch_size=side), False, 3 if side == 32 else 1)
@@ -56,7 +56,7 @@ def test_a_copy_that_fails_leaves_no_batch_for_the_next_task(tmp_path):
     def broken(_):
         raise RuntimeError("CUDA error")
 
-    with closing(Decoders(1, reusable=False)) as decoders:
+    with closing(Decoders(1)) as decoders:
         with pytest.raises(RuntimeError, match="CUDA error"):
             decoders.submit(*task, np.arange(2), np.array([(0, 0), (64, 0)]), take=print, copy=broken).result()
         batch, *_ = decoders.call(*task, np.arange(1), np.array([(128, 64)]))

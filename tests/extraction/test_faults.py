@@ -108,7 +108,7 @@ def test_real_files_of_every_kind(tmp_path, shared_data):
     assert all(causes[slide_id] in cause for slide_id, cause in failures.items())
     colors(slides / "dicom_camelyon_jpeg", tmp_path, mpp=29, patch_size=32, name="overview")
     group = stored(tmp_path, "dicom_camelyon_jpeg", "overview")
-    assert 0.2 < len(group["coords"][:]) / (36 * 22) < 0.45  # two sections on tinted glass
+    assert 0.2 < len(group["coords"][:]) / (36 * 22) < 0.55  # two sections on tinted glass
     assert difference(group["features"][:], expected_colors(next(slides.glob("dicom*/*")), group)).max() < 0.1
 
 

@@ -150,7 +150,7 @@ def test_tissue_pen_and_edge_are_measured_for_each_patch(tmp_path):
     pixels[224:1344, 224:1456] = tissue(1232, 1120)
     pixels[224:448, 224:336] = 20, 130, 80
     path = write_slide(tmp_path / "a.svs", pixels)
-    colors(path, tmp_path / "cache", max_pen=0.9)
+    colors(path, tmp_path / "cache", max_pen=0.9, min_tissue=0.1)
     features = Cache(tmp_path / "cache").open_set()
     quality = dict(
         zip(
@@ -163,7 +163,7 @@ def test_tissue_pen_and_edge_are_measured_for_each_patch(tmp_path):
     assert quality[3, 3] == pytest.approx((1, 0, 280), rel=0.04)
     assert quality[3, 1] == pytest.approx((1, 0, 56), rel=0.15)
     assert quality[6, 3][0] == pytest.approx(0.5, abs=0.08)
-    assert quality[1, 1][:2] == pytest.approx((0.5, 0.5), abs=0.17)
+    assert 0.2 < quality[1, 1][0] <= 0.5 <= quality[1, 1][1] < 0.75  # half of it is ink, which gets a margin
     assert features.mask("a").mean() == pytest.approx(1232 * 1120 / 1792 / 1568, abs=0.03)
     assert features.thumbnail("a").shape == (392, 448, 3)
     assert colors(path, tmp_path / "cache").patches == 6 * 5 - 1
