@@ -53,7 +53,9 @@ def survey_slide(
             f"at {mpp:.4g} µm/px it is coarser than the {sampling.mpp:g} µm/px asked for, and is not upsampled; "
             "choose a larger --mpp, or correct the scale in a manifest's mpp column"
         )
-    size = width, height = reader.levels[0].width, reader.levels[0].height
+    width = reader.levels[0].width
+    height = reader.levels[0].height
+    size = width, height
     footprint = _footprint(reader, sampling.patch_size, sampling.mpp / mpp)
     if width * height > MAX_CELLS * footprint**2:
         raise SlideError(f"its grid would have more than {MAX_CELLS:,} cells; choose a larger --mpp or --patch-size")
@@ -92,7 +94,8 @@ def survey_slide(
 def _footprint(reader: Reader, patch_size: int, downsample: float) -> int:
     """A patch's side at level 0, in whole decoded pixels where that is near enough, so that no patch is shifted."""
     level, shrink = choose_zoom(reader.levels, downsample)
-    exact, pixel = patch_size * downsample, reader.levels[level].downsample * shrink
+    exact = patch_size * downsample
+    pixel = reader.levels[level].downsample * shrink
     aligned = round(exact / pixel) * pixel
     return round(aligned if abs(aligned / exact - 1) <= MAX_SCALE_ERROR else exact)
 
@@ -114,7 +117,8 @@ def _cell_shares(mask: NDArray[np.bool_], size: tuple[int, int], footprint: int)
         cell = footprint * mask.shape[axis] / side
         edges = np.minimum(np.arange(math.ceil(side / footprint) + 1) * cell, mask.shape[axis])
         below = np.minimum(edges.astype(int), mask.shape[axis] - 1)
-        low, high = np.take(sums, below, axis), np.take(sums, below + 1, axis)
+        low = np.take(sums, below, axis)
+        high = np.take(sums, below + 1, axis)
         sums = np.diff(low + (high - low) * np.expand_dims(edges - below, 1 - axis), axis=axis)
         area *= cell
     return np.clip(np.round(sums / area, 6), 0, 1).astype(np.float32)

@@ -120,7 +120,7 @@ def share_inside(outline: Any, mask: Plane) -> float:
 def _outlines(mask: Plane) -> list[Any]:
     """The outer outline of every piece, also of one that lies in another's hole."""
     outlines, hierarchy = cv2.findContours(mask, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
-    return [outlines[index] for index in np.flatnonzero(hierarchy[0, :, 3] < 0)] if outlines else []
+    return [outlines[index] for index in np.flatnonzero(hierarchy[0, :, 3] < 0).tolist()] if outlines else []
 
 
 def _piece(mask: Plane, outline: Any) -> Piece:
@@ -130,5 +130,5 @@ def _piece(mask: Plane, outline: Any) -> Piece:
     box = np.s_[top : y + height + _MARGIN, left : x + width + _MARGIN]
     part = mask[box].copy()
     start_x, start_y = outline[0, 0].tolist()
-    cv2.floodFill(part, None, (start_x - left, start_y - top), (1,), flags=8)  # type: ignore[call-overload]
-    return Piece(box, cv2.inRange(part, 1, 1))  # type: ignore[call-overload]
+    cv2.floodFill(part, None, (start_x - left, start_y - top), (1,), flags=8)
+    return Piece(box, cv2.inRange(part, 1, 1))

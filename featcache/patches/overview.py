@@ -30,12 +30,14 @@ def resized(image: NDArray[np.uint8], width: int, height: int) -> NDArray[np.uin
 
 def _read_level(reader: Reader, index: int, downsample: float) -> tuple[Pixels, NDArray[np.bool_]]:
     # Tiles are decoded at full size and then averaged, which gives every reader the same pixels and so the same grid.
-    level, mosaic = reader.levels[index], Mosaic(reader, Zoom(index, 1))
+    level = reader.levels[index]
+    mosaic = Mosaic(reader, Zoom(index, 1))
     factor = max(1, min(2 ** int(math.log2(TOLERANCE * downsample / level.downsample)), level.width, level.height))
     across, down = (factor * math.ceil(side / factor) for side in (level.tile_width, level.tile_height))
     pixels = white(level.height // factor, level.width // factor)
     corrupt = np.zeros(pixels.shape[:2], bool)
-    height, width = pixels.shape[0] * factor, pixels.shape[1] * factor
+    height = pixels.shape[0] * factor
+    width = pixels.shape[1] * factor
     for top in range(0, height, down):
         bottom = min(top + down, height)
         for left in range(0, width, across):

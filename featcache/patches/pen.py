@@ -60,7 +60,7 @@ class _Stain:
 
     def lacks(self, colour: Plane) -> bool:
         """Whether so little of the tissue has this colour that it is not one of the stain's."""
-        return np.count_nonzero(self._values(colour)) <= _MAX_INK_SHARE * np.count_nonzero(self._tissue)
+        return bool(np.count_nonzero(self._values(colour)) <= _MAX_INK_SHARE * np.count_nonzero(self._tissue))
 
     def _values(self, plane: Plane) -> Plane:
         return sample(plane)[self._tissue]

@@ -58,7 +58,7 @@ def measure_planes(overview: Pixels) -> Planes:
     glass, is_glass = _find_glass(sample(half), sample(roughness) <= _SMOOTH_GLASS)
     grains = [_grain(grey), doubled(_grain(halved(grey)), grey.shape)]
     if is_glass.any():  # whose grain is the scanner's noise
-        grains = [cv2.subtract(grain, float(np.median(sample(grain)[is_glass]))) for grain in grains]
+        grains = [cv2.addWeighted(grain, 1, grain, 0, -np.median(sample(grain)[is_glass])) for grain in grains]
     balanced = cv2.transform(half, np.diag(255 / glass))
     hue, saturation, value = cv2.split(cv2.cvtColor(balanced, cv2.COLOR_RGB2HSV))
     chroma = cv2.multiply(saturation, value, scale=1 / 255)
