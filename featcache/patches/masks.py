@@ -34,7 +34,9 @@ def disc(side: int) -> Plane:
 
 
 def opened(mask: Plane, element: Plane) -> Plane:
-    return cv2.morphologyEx(mask, cv2.MORPH_OPEN, element)
+    # OpenCV's own opening shifts the mask by a pixel if the element's side is even.
+    centre = (len(element) - 1) // 2
+    return cv2.dilate(cv2.erode(mask, element), element, anchor=(centre, centre))
 
 
 def closed(mask: Plane, element: Plane) -> Plane:

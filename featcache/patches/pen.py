@@ -87,7 +87,7 @@ def find_pen(planes: Planes, *, blue: bool) -> Plane:
         return ink
     # A mark fades at its rim, which would otherwise outline it as tissue.
     rim = planes.coloured(dict.fromkeys([_ORANGE_RED, _GREEN, _RED] + [_BLUE] * blue, 8))
-    rim |= foreign | dark | red | (at_most(planes.grain, _SMOOTH) & above(planes.chroma, MIN_CHROMA))
+    rim |= foreign | dark | red | (at_most(planes.grain, _SMOOTH) & planes.coloured({_PURPLE: 8}))
     return ink | (dilated(ink, square(7)) & rim)
 
 
@@ -105,7 +105,7 @@ def _foreign_colours(planes: Planes, *, blue: bool, on_eosin: bool) -> Plane:
 
 def _smooth_marks(planes: Planes, colour: Plane, stain: _Stain, ink: Plane) -> Plane:
     """Areas of `colour` with next to none of the grain that this slide's tissue has."""
-    cores = opened(colour & at_most(planes.grain, max(_SMOOTH, 0.2 * stain.grain)), square(3))
+    cores = opened(colour & ~ink & at_most(planes.grain, max(_SMOOTH, 0.2 * stain.grain)), square(3))
     if not cv2.countNonZero(cores):
         return cores
     flat = at_most(planes.coarse_grain, _SMOOTH)

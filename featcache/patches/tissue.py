@@ -68,9 +68,10 @@ def find_tissue(overview: Pixels, method: TissueMethod, *, without_pen: bool = T
         return Masks(opened(closed(cells & allowed, disc(13)) & allowed, disc(3)) > 0, pen > 0)
     tissue = _with_faint_tissue(_plain_tissue(planes) & ~ink, planes, ink)
     tissue = _with_holes(tissue, planes) & ~ink
+    tissue |= ink & stained & dilated(tissue, disc(3))
     if not without_pen:
-        tissue |= closed(ink & stained, disc(3))
-    return Masks(_trimmed(tissue, overview, planes) > 0, pen > 0)
+        return Masks(_trimmed(tissue | closed(ink & stained, disc(3)), overview, planes) > 0, pen > 0)
+    return Masks((_trimmed(tissue, overview, planes) & ~pen) > 0, pen > 0)
 
 
 def _plain_tissue(planes: Planes) -> Plane:
