@@ -2,23 +2,21 @@
 
 python -m benchmarks.gpu_model [--batch 128] [--depth 24] [--device cuda]
 
-The target is to be no slower than `torch.compile`. The rows marked "with" try one further technique on our rewrite.
+The target is to be no slower than `torch.compile`.
 """
 
 import argparse
 import copy
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import timm
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from featcache.encoders.exact import exact_float32
 from featcache.encoders.modules import from_module
 from featcache.encoders.networks import Network
-from featcache.encoders.optimize.transformer import AddNorm, FusedBlock, fuse_transformer
 from featcache.encoders.optimize.trial import Autocast, in_float16
 
 Forward = Callable[[Tensor], Tensor]
@@ -32,60 +30,9 @@ def make_network(depth: int, device: torch.device) -> Network:
     return Network(model, from_module(nn.Identity()), 224, 224).to(device).eval().requires_grad_(False)
 
 
-def with_attention(network: Forward, backend: SDPBackend) -> Forward:
-    def forward(pixels: Tensor) -> Tensor:
-        with sdpa_kernel(backend):
-            return network(pixels)
-
-    return forward
-
-
-def with_graph(network: Forward, pixels: Tensor) -> Forward:
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        features = network(pixels)
-
-    def replay(pixels: Tensor) -> Tensor:
-        graph.replay()
-        return features
-
-    return replay
-
-
-def with_compiled(network: Network, kind: type[nn.Module]) -> nn.Module:
-    fused = fuse_transformer(network, torch.float16)
-    assert fused is not None
-    for layer in fused.modules():
-        if isinstance(layer, kind):
-            layer.compile(dynamic=False)
-    return fused
-
-
-def compiled_blocks(network: Network) -> nn.Module:
-    network = copy.deepcopy(network)
-    for block in network.backbone.blocks:
-        block.compile(dynamic=False)
-    return Autocast(network)
-
-
 def compiled_in_float16(network: Network) -> Forward:
     model = copy.deepcopy(network.backbone).half()
     return torch.compile(lambda pixels: model(((pixels - network.shift) * network.scale).permute(0, 3, 1, 2).half()))
-
-
-def candidates(network: Network, pixels: Tensor) -> Iterator[tuple[str, Callable[[], Forward]]]:
-    ours = in_float16(network, pixels[:3])
-    assert not isinstance(ours, Autocast), "the rewrite failed its trial"
-    yield "featcache", lambda: ours
-    yield "Autocast", lambda: Autocast(network)
-    yield "featcache with cuDNN's attention", lambda: with_attention(ours, SDPBackend.CUDNN_ATTENTION)
-    yield "featcache with flash attention", lambda: with_attention(ours, SDPBackend.FLASH_ATTENTION)
-    yield "featcache with a CUDA graph", lambda: with_graph(ours, pixels)
-    yield "featcache with sum and norm compiled", lambda: with_compiled(network, AddNorm)
-    yield "`torch.compile`, float16 weights", lambda: compiled_in_float16(network)
-    yield "`torch.compile` of each block, autocast", lambda: compiled_blocks(network)
-    yield "featcache with each block compiled", lambda: with_compiled(network, FusedBlock)
-    yield "featcache, again", lambda: ours
 
 
 def rate(forward: Forward, pixels: Tensor) -> float:
@@ -112,14 +59,15 @@ def main() -> None:
     with exact_float32:
         expected = network(pixels[:16]).double()
     print("| Form | Patches/s | Least cosine to float32 | Seconds to the first batch |\n" + "| --- " * 4 + "|")
-    for name, make in candidates(network, pixels):
+    forms: dict[str, Callable[[], Forward]] = {
+        "featcache": lambda: in_float16(network, pixels[:3]),
+        "Autocast": lambda: Autocast(network),
+        "`torch.compile`, float16 weights": lambda: compiled_in_float16(network),
+    }
+    for name, make in forms.items():
         started = time.perf_counter()
-        try:
-            forward = make()
-            cosine = torch.cosine_similarity(forward(pixels)[:16].double(), expected).min().item()
-        except RuntimeError as error:
-            print(f"| {name} | failed: {' '.join(str(error).split())[:200]} | | |", flush=True)
-            continue
+        forward = make()
+        cosine = torch.cosine_similarity(forward(pixels)[:16].double(), expected).min().item()
         ready = time.perf_counter() - started
         print(f"| {name} | {rate(forward, pixels):,.0f} | {cosine:.6f} | {ready:.1f} |", flush=True)
 

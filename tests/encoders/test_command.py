@@ -7,8 +7,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+import featcache
 from featcache.encoders.registry import REGISTRY
 from featcache.encoders.resolve import resolve
+from featcache.synthetic.slides import write_slide
+from tests.encoders.helpers import tissue_patches
 
 
 def test_the_list_has_each_encoders_scale_and_licence(cli):
@@ -99,3 +102,12 @@ def test_a_dropped_download_says_what_to_do(tmp_path):
 def test_a_home_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "file").touch()
     assert "Set HF_HOME" in download_from(BaseHTTPRequestHandler, tmp_path / "file" / "home")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("scanned", "side"), [(0.5, 256), (0.25, 512)])
+def test_the_manuals_scale_gives_tridents_field_of_view(cli, tmp_path, scanned, side):
+    slide = write_slide(tmp_path / "a.svs", tissue_patches(1, 1024)[0], mpp=scanned)
+    cli("extract", slide, "--cache", tmp_path / "cache", "--encoder", "colors", "--mpp", 0.5714)
+    features = featcache.Cache(tmp_path / "cache").open_set()
+    assert (features.record("a").footprint, features.recipe.embedding["patch_size"]) == (side, 224)
