@@ -160,13 +160,13 @@ def test_tissue_pen_and_edge_are_measured_for_each_patch(tmp_path):
         )
     )
     assert len(quality) == 6 * 5
-    assert quality[3, 3] == pytest.approx((1, 0, 280), rel=0.04)
+    assert quality[4, 3] == pytest.approx((1, 0, 224), rel=0.04)
     assert quality[3, 1] == pytest.approx((1, 0, 56), rel=0.15)
     assert quality[6, 3][0] == pytest.approx(0.5, abs=0.08)
     assert 0.2 < quality[1, 1][0] <= 0.5 <= quality[1, 1][1] < 0.75  # half of it is ink, which gets a margin
     assert features.mask("a").mean() == pytest.approx(1232 * 1120 / 1792 / 1568, abs=0.03)
     assert features.thumbnail("a").shape == (392, 448, 3)
-    assert colors(path, tmp_path / "cache").patches == 6 * 5 - 1
+    assert colors(path, tmp_path / "cache").patches == 6 * 5 - 2  # without the inked patch and the one in its margin
 
 
 def test_a_thin_core_gets_patches_along_its_length(tmp_path):
