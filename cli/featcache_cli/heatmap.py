@@ -1,4 +1,7 @@
 from featcache.commands.heatmap import heatmap
 from featcache_cli.build import plain_subcommand
 
-command = plain_subcommand(heatmap, example="featcache heatmap run cache slide-01 slide-02 --out heatmaps")
+command = plain_subcommand(
+    heatmap,
+    example="featcache heatmap run cache slide-01 --out heatmaps\nfeatcache heatmap run cache all --out heatmaps",
+)

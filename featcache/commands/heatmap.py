@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from featcache.cache.store import Cache
 from featcache.commands.mil_options import ApplyOptions
+from featcache.progress import progress_bar
 from featcache_stats.common.deferred import deferred
-from featcache_stats.common.errors import UsageError
+from featcache_stats.common.errors import UsageError, examples
 from featcache_stats.common.options import Location, argument, command, option
 from featcache_stats.common.results import Result, frame_of
 from featcache_stats.common.spelling import spelled
@@ -21,11 +22,13 @@ if TYPE_CHECKING:
     from featcache.mil import sources
     from featcache.mil.explain import files
     from featcache.mil.explain.heatmap import PatchHeatmap
+    from featcache.mil.runs import explained as explaining
     from featcache.mil.runs import heatmaps
     from featcache.mil.runs import run as runs
 else:
     sources = deferred("featcache.mil.sources")
     files = deferred("featcache.mil.explain.files")
+    explaining = deferred("featcache.mil.runs.explained")
     heatmaps = deferred("featcache.mil.runs.heatmaps")
     runs = deferred("featcache.mil.runs.run")
 
@@ -35,7 +38,8 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class HeatmapOptions(ApplyOptions):
     slide_ids: Sequence[str] = argument(
-        "The slides to draw; a patient's id stands for those of theirs that the run takes.", metavar="SLIDE_ID..."
+        "The slides to draw. A patient's id, a pattern such as '*-DX1*', or all stands for those that the run takes.",
+        metavar="SLIDE_ID...",
     )
     _: KW_ONLY
     out: Location = option("The folder to write.", metavar="DIR", path=True)
@@ -44,7 +48,7 @@ class HeatmapOptions(ApplyOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.slide_ids:
-            raise UsageError("name at least one slide; featcache info CACHE --slides lists them")
+            raise UsageError("name at least one slide, or all; featcache info CACHE --slides lists them")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +56,8 @@ class SlideHeatmap(Result):
     """One slide's files, and the values that they show."""
 
     slide_id: str
+    patient_id: str
+    score: float | None  # the patient's, as predict gives it
     origin: str  # "external", "cross-validated" or "unknown"
     image: Path
     table: Path
@@ -67,7 +73,7 @@ class SlideHeatmap(Result):
         return vars(self)["_data"]
 
     def to_frame(self) -> "pd.DataFrame":
-        """Return a row for each patch: `x`, `y`, `score` and `attention`."""
+        """Return a row for each patch: `x`, `y`, `score`, `attention`, and for classes `log_odds`."""
         return self.data.to_frame()
 
     def plot(self) -> "Figure":
@@ -76,7 +82,8 @@ class SlideHeatmap(Result):
 
     def __str__(self) -> str:
         paths = [str(path) for path in (self.image, self.gallery, self.geojson, self.table) if path]
-        return "\n  ".join([f"{self.slide_id} ({self.origin})", *paths])
+        score = "" if self.score is None else f": the patient's score is {self.score:.4g}"
+        return "\n  ".join([f"{self.slide_id} ({self.origin}){score}", *paths])
 
 
 @dataclass(frozen=True)
@@ -95,7 +102,7 @@ class Heatmaps(Result):
 
 @command(HeatmapOptions)
 def heatmap(options: HeatmapOptions) -> Heatmaps:
-    """Draw each patch's score and attention over the cached thumbnail.
+    """Draw each patch's score and attention over the cached thumbnail, on one colour scale for the run.
 
     Also writes them as a table and as GeoJSON for QuPath, and where pixels are cached a gallery of the highest and
     lowest patches. No slide is opened.
@@ -121,24 +128,40 @@ def heatmap(options: HeatmapOptions) -> Heatmaps:
     >>> run = featcache.fit_mil("cache", table=table, label="idh", repeats=1, out="run")
     >>> (slide,) = featcache.heatmap("run", "cache", "p3", out="heatmaps").slides
     >>> list(slide.to_frame().columns)
-    ['x', 'y', 'score', 'attention']
+    ['x', 'y', 'score', 'attention', 'log_odds']
     """
     out = Path(options.out)
-    run = runs.load_model(options.run)
-    feature_set = run.matching_set(Cache(options.cache), options.features)
-    subjects = heatmaps.slides_to_map(run, feature_set, options.slide_ids, options.read_choice())
+    explained = explain_run(options, scratch=out, named=options.slide_ids)
+    subjects = heatmaps.slides_to_map(explained, options.slide_ids)
     planned = [
         files.HeatmapFiles.planned(out, subject.slide.record, gallery=options.gallery > 0) for subject in subjects
     ]
-    resources = sources.Resources(device=options.device, memory=options.memory, scratch=out, encoder=options.encoder)
     drawn = []
-    for subject, paths in zip(subjects, planned, strict=True):
-        values = heatmaps.map_slide(run, feature_set, subject, resources)
-        written = paths.write(values, options.gallery)
-        if written.geojson is None:
-            advice = spelled("import it with --slide-mpp")
-            log.warning('No GeoJSON for "%s": its positions are microns; %s', subject.slide.id, advice)
-        drawn.append(
-            SlideHeatmap(slide_id=subject.slide.id, origin=subject.standing.origin, values=values, **vars(written))
-        )
+    with progress_bar("Drawing", total=len(subjects), unit="slide") as bar:
+        for subject, paths in zip(subjects, planned, strict=True):
+            values = heatmaps.map_slide(explained, subject)
+            drawn.append(
+                SlideHeatmap(
+                    slide_id=subject.slide.id,
+                    patient_id=subject.patient,
+                    score=subject.scores["score"] if subject.scores else None,
+                    origin=subject.standing.origin,
+                    values=values,
+                    **vars(paths.write(values, options.gallery)),
+                )
+            )
+            bar.update()
+    if in_microns := [f'"{slide.slide_id}"' for slide in drawn if slide.geojson is None]:
+        advice = spelled("import with --slide-mpp")
+        log.warning("No GeoJSON for %s, whose positions are microns; %s", examples(in_microns, 3), advice)
     return Heatmaps(tuple(drawn))
+
+
+def explain_run(options: ApplyOptions, *, scratch: Path, named: Sequence[str] = ()) -> "explaining.ExplainedRun":
+    """Open the run and the cache's set that fits it."""
+    run = runs.load_model(options.run)
+    feature_set = run.matching_set(Cache(options.cache), options.features)
+    resources = sources.Resources(
+        device=options.device, memory=options.memory, scratch=scratch, encoder=options.encoder
+    )
+    return explaining.ExplainedRun(run, feature_set, options.read_choice(), resources, named)

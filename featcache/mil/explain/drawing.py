@@ -1,48 +1,30 @@
 """Figures of what models learnt: maps and galleries of patches, and learning curves."""
 
 import io
+import math
 import textwrap
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import PolyCollection
-from matplotlib.colors import Normalize
+from matplotlib.colors import FuncNorm, LinearSegmentedColormap
 from matplotlib.figure import Figure
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from numpy.typing import NDArray
 
 from featcache.cache.pixels import KeptPixels
+from featcache.mil.explain.scales import ColourLayer
 from featcache_stats.common.arrays import Floats, Ints
 
 PANEL_INCHES = 4.5
 PANELS_IN_A_ROW = 3
 LETTERS_AN_INCH = 9
-OPACITY = 0.75
-
-
-@dataclass(frozen=True)
-class ColourLayer:
-    """A value for each patch, and the range of its colour bar."""
-
-    name: str
-    values: Floats
-    limits: tuple[float, float]
-    colour_map: str = "coolwarm"
-
-    @property
-    def colours(self) -> ScalarMappable:
-        return ScalarMappable(Normalize(*self.limits), self.colour_map)
-
-    @property
-    def overflow(self) -> str:
-        """Which ends of the colour bar some values lie beyond, in Matplotlib's words."""
-        below = bool(self.values.min() < self.limits[0])
-        above = bool(self.values.max() > self.limits[1])
-        return ("neither", "min", "max", "both")[below + 2 * above]
+OPACITY = 0.7
 
 
 def png(figure: Figure) -> bytes:
@@ -67,14 +49,45 @@ def _titled(title: str, width: float, height: float) -> Figure:
     return figure
 
 
+def _add_colour_bar(figure: Figure, axes: Axes, layer: ColourLayer) -> None:
+    low, high = layer.limits
+    colours = ScalarMappable(
+        FuncNorm((layer.scale.compress, layer.scale.expand), low, high),
+        LinearSegmentedColormap.from_list("", layer.palette / 255),
+    )
+    bar = figure.colorbar(
+        colours, ax=axes, location="bottom", shrink=0.9, pad=0.03, extend="both" if layer.diverges else "max"
+    )
+    ticks = layer.ticks()
+    bar.set_ticks(list(ticks.values()), labels=list(ticks), fontsize=8)
+    bar.set_label(layer.name + ("" if layer.patient is None else "; ▼ the patient"), parse_math=False)
+    if layer.patient is not None:
+        bar.ax.plot(np.clip(layer.patient, low, high), 1, "kv", transform=bar.ax.get_xaxis_transform(), clip_on=False)
+
+
+def _add_scale_bar(axes: Axes, width: float, microns: float) -> None:
+    """Draw a round length of up to a quarter of `width`, whose unit is that many `microns`."""
+    longest = width * microns / 4
+    power = 10.0 ** math.floor(math.log10(longest))
+    length = power * max(step for step in (1, 2, 5) if step == 1 or step * power <= longest)
+    label = f"{length / 1000:g} mm" if length >= 1000 else f"{length:g} µm"
+    bar = AnchoredSizeBar(axes.transData, length / microns, label, "lower left", 0.3, sep=3, size_vertical=width / 150)
+    bar.patch.set(alpha=0.8, linewidth=0)
+    axes.add_artist(bar)
+
+
 def draw_map(
     title: str,
     outlines: Floats,
     layers: Sequence[ColourLayer],
     thumbnail: NDArray[Any] | None = None,
     slide_size: tuple[int, int] = (0, 0),
+    microns: float | None = None,
 ) -> Figure:
-    """Draw the thumbnail, which spans `slide_size`, and then each layer over it, cropped to the patches."""
+    """Draw the thumbnail, which spans `slide_size`, and then each layer over a grey copy, cropped to the patches.
+
+    `microns` is the length of a unit of the outlines, without which there is no scale bar.
+    """
     low = outlines.min((0, 1))
     high = outlines.max((0, 1))
     margin = 0.03 * (high - low).max()
@@ -88,16 +101,18 @@ def draw_map(
     for place, layer in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, place)
         if thumbnail is not None:
-            axes.imshow(thumbnail, extent=(0, *slide_size, 0))
+            # Under a layer the stain would tint the colours, which would then match no part of the bar.
+            picture = thumbnail if layer is None else thumbnail.mean(axis=2, dtype=np.float32)
+            axes.imshow(picture, "gray", vmin=0, vmax=255, extent=(0, *slide_size, 0))
         axes.set(xlim=(left, right), ylim=(bottom, top), aspect="equal")
         axes.set_axis_off()
+        if microns and place == 1:
+            _add_scale_bar(axes, right - left, microns)
         if layer is not None:
-            colours = layer.colours.to_rgba(layer.values, alpha=1 if thumbnail is None else OPACITY)
-            axes.add_collection(PolyCollection(list(outlines), facecolors=colours, linewidths=0, antialiased=False))
-            bar = figure.colorbar(
-                layer.colours, ax=axes, location="bottom", shrink=0.8, pad=0.02, extend=layer.overflow
-            )
-            bar.set_label(layer.name, parse_math=False)
+            patches = PolyCollection(list(outlines), facecolors=layer.colours() / 255, linewidths=0, antialiased=False)
+            patches.set_alpha(1 if thumbnail is None else OPACITY)
+            axes.add_collection(patches)
+            _add_colour_bar(figure, axes, layer)
     return figure
 
 

@@ -10,6 +10,15 @@ from numpy.typing import NDArray
 
 from featcache.cache.slide import SlideRecord
 from featcache.cache.store import FeatureSet
+from featcache.mil.explain.scales import (
+    ColourLayer,
+    ScoreScale,
+    attention_layer,
+    describe_score,
+    run_scales,
+    score_layers,
+    with_log_odds,
+)
 from featcache_stats.common.arrays import Floats, Ints
 from featcache_stats.common.deferred import deferred
 
@@ -47,6 +56,8 @@ class PatchHeatmap:
     side: float
     shows_attention: bool
     slide: CachedSlide | None = None
+    scales: tuple[ScoreScale, ...] = ()  # the run's; without them, these patches set their own
+    patient: Any = None  # the patient's row of a table of scores
 
     def __repr__(self) -> str:
         return f"<heatmap of {len(self.values):,} patches: {self.title!r}>"
@@ -55,22 +66,33 @@ class PatchHeatmap:
         return drawing.png(self.plot())
 
     def to_frame(self) -> pd.DataFrame:
-        """Return a row for each patch: `x`, `y`, `score` and `attention`."""
-        return pd.DataFrame(self.corners, columns=["x", "y"]).join(self.values)
+        """Return a row for each patch: `x`, `y`, `score`, `attention`, and for classes `log_odds`."""
+        return pd.DataFrame(self.corners, columns=["x", "y"]).join(with_log_odds(self.values, self.classes))
+
+    @property
+    def caption(self) -> str:
+        """The title, and under it the patient's score."""
+        if self.patient is None:
+            return self.title
+        return f"{self.title}\nPatient: {describe_score(self.patient, quantity=self.quantity, classes=self.classes)}"
+
+    def layers(self) -> list[ColourLayer]:
+        """Return the scores and then any attention, with their colours."""
+        attention = [attention_layer(self.values["attention"].to_numpy())] if self.shows_attention else []
+        return self._score_layers() + attention
 
     def plot(self) -> "Figure":
         """Return a matplotlib figure of the scores and the attention, over the thumbnail if there is one."""
-        layers = self._score_layers()
-        if self.shows_attention:
-            relative = self.values["attention"].to_numpy() * len(self.values)
-            limits = (0, np.percentile(relative, 99.5))
-            layers.append(drawing.ColourLayer("Attention (1 is an equal share)", relative, limits, "viridis"))
-        if self.slide is None or "thumbnail" not in self.slide.record.shapes:
-            return drawing.draw_map(self.title, self._outlines(), layers)
+        if self.slide is None:
+            return drawing.draw_map(self.caption, self._outlines(), self.layers())
         record = self.slide.record
-        thumbnail = self.slide.feature_set.thumbnail(record.slide_id)
         return drawing.draw_map(
-            self.title, self._outlines(), layers, thumbnail, (record.width or 0, record.height or 0)
+            self.caption,
+            self._outlines(),
+            self.layers(),
+            self.slide.feature_set.thumbnail(record.slide_id) if "thumbnail" in record.shapes else None,
+            (record.width or 0, record.height or 0),
+            microns=1.0 if record.in_microns else record.mpp,
         )
 
     def plot_gallery(self, count: int = 8) -> "Figure | None":
@@ -78,15 +100,14 @@ class PatchHeatmap:
         if self.slide is None or not self.slide.record.kept_pixels:
             return None
         pixels = self.slide.feature_set.pixels(self.slide.record.slide_id)
-        return drawing.draw_gallery(self.title, pixels, self.slide.rows, self._score_layers(), count)
+        return drawing.draw_gallery(self.caption, pixels, self.slide.rows, self._score_layers(), count)
 
     def to_geojson(self) -> str:
         """Return the patches as QuPath's tiles. Its origin is the corner of the scanned area, not that of level 0."""
         origin = (0, 0) if self.slide is None else (self.slide.record.bounds_x, self.slide.record.bounds_y)
         outlines = (self._outlines() - origin).round(2).tolist()
-        layer = self._score_layers()[0]
-        colours = layer.colours.to_rgba(layer.values, bytes=True)[:, :3].tolist()
-        measurements = self.values.select_dtypes("number").to_dict("records")
+        colours = self._score_layers()[0].colours().tolist()
+        measurements = with_log_odds(self.values, self.classes).select_dtypes("number").to_dict("records")
         tiles = [
             {
                 "type": "Feature",
@@ -101,15 +122,8 @@ class PatchHeatmap:
         """(n, 5, 2): closed rings."""
         return self.corners[:, None] + self.side * _SQUARE
 
-    def _score_layers(self) -> "list[drawing.ColourLayer]":
-        if not self.classes:
-            scores = self.values["score"].to_numpy()
-            low, high = np.percentile(scores, [1, 99])
-            return [drawing.ColourLayer(self.quantity, scores, (low, high))]
-        shown = (
-            {self.classes[1]: "score"} if len(self.classes) == 2 else {name: f"score_{name}" for name in self.classes}
+    def _score_layers(self) -> list[ColourLayer]:
+        scales = self.scales or run_scales(self.values, self.classes)
+        return score_layers(
+            self.values, quantity=self.quantity, classes=self.classes, scales=scales, patient=self.patient
         )
-        return [
-            drawing.ColourLayer(f"Probability of {self.quantity} = {name}", self.values[column].to_numpy(), (0, 1))
-            for name, column in shown.items()
-        ]

@@ -1,13 +1,16 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy.special import logit
 
 from featcache.cache.pixels import PixelSpool, encode_image
 from featcache.commands.fit_mil import fit_mil
 from featcache.commands.heatmap import heatmap
+from featcache.commands.predict import predict
 from featcache_stats.common.errors import DataError
 from tests.mil.helpers import OUTCOMES, QUICK, add_slide, grid, planted, write_cache
 
@@ -50,7 +53,7 @@ def test_the_planted_patches_are_marked_in_the_table_the_geojson_the_picture_and
 
     tiles = json.loads((tmp_path / f"{name}.geojson").read_text())["features"]
     assert tiles[6]["geometry"]["coordinates"] == [[[64, 32], [96, 32], [96, 64], [64, 64], [64, 32]]]
-    assert tiles[6]["properties"]["measurements"] == pytest.approx(table.loc[6, ["score", "attention"]].to_dict())
+    assert tiles[6]["properties"]["measurements"] == pytest.approx(table.loc[6].drop(["x", "y"]).to_dict())
 
     picture = np.asarray(Image.open(tmp_path / f"{name}.png").convert("RGB"), int)
     warmth = (picture[..., 0] - picture[..., 2])[:, picture.shape[1] // 3 : 2 * picture.shape[1] // 3]
@@ -97,3 +100,73 @@ def test_a_patient_stands_for_all_of_their_slides(run, tmp_path):
         add_slide(tmp_path / "c", name, hot_features(), record=GEOMETRY, coords=grid(16))
     drawn = heatmap(run.folder, tmp_path / "c", "TCGA-AA-0001", out=tmp_path).slides
     assert [each.slide_id[-1] for each in drawn] == ["a", "b"]
+
+
+def colours_of(slide):
+    return [tile["properties"]["color"] for tile in json.loads(slide.geojson.read_text())["features"]]
+
+
+@pytest.mark.parametrize("kind", ["survival", "binary"])
+def test_a_score_has_one_colour_on_every_slide_however_they_are_asked_for(cohort, tmp_path, kind):
+    (run,) = fit_mil(**cohort, **OUTCOMES[kind], **QUICK, head="mean", out=tmp_path / "run").runs
+    features = np.zeros((8, 8))
+    features[:, 0] = np.linspace(-6, 6, 8)
+    add_slide(tmp_path / "c", "low", features[:5], coords=grid(5))
+    add_slide(tmp_path / "c", "high", features[4:], coords=grid(4))
+    add_slide(tmp_path / "alone", "high", features[4:], coords=grid(4))
+    high, low = heatmap(run.folder, tmp_path / "c", "all", out=tmp_path / "both").slides
+    (alone,) = heatmap(run.folder, tmp_path / "alone", "high", out=tmp_path / "one").slides
+    assert colours_of(low)[-1] == colours_of(high)[0]
+    assert colours_of(high) == colours_of(alone)
+    assert len({tuple(colour) for colour in colours_of(low) + colours_of(high)}) == 8
+
+
+def test_patches_whose_probabilities_saturate_keep_their_own_colours(run, tmp_path):
+    features = np.zeros((4, 8))
+    features[:, 0] = [6, 9, 12, 15]
+    add_slide(tmp_path / "c", "sure", features, coords=grid(4))
+    (slide,) = heatmap(run.folder, tmp_path / "c", "sure", out=tmp_path).slides
+    table = pd.read_csv(slide.table)
+    assert list(table.columns) == ["x", "y", "score", "attention", "log_odds"]
+    assert table["score"].between(0.99, 1).all()
+    assert table["log_odds"].tolist() == pytest.approx(logit(table["score"]).tolist(), rel=1e-3)
+    assert len({tuple(colour) for colour in colours_of(slide)}) == 4
+
+
+def test_the_picture_has_the_score_that_predict_gives_the_patient_and_a_true_scale_bar(run, tmp_path):
+    names = ("TCGA-AA-0001-01Z-00-DX1", "TCGA-AA-0001-01Z-00-DX2", "TCGA-AA-0001-01A-01-TS1")
+    for shift, name in enumerate(names):
+        add_slide(tmp_path / "c", name, hot_features() - 3 * shift, record=GEOMETRY | {"mpp": 2.0}, coords=grid(16))
+    expected = predict(run.folder, tmp_path / "c", out=tmp_path / "scores.csv").predictions["score"].item()
+    (slide,) = heatmap(run.folder, tmp_path / "c", names[0], out=tmp_path).slides
+    assert slide.score == pytest.approx(expected)
+    figure = slide.plot()
+    assert f"log odds {logit(expected):+.2f}" in " ".join(figure.get_suptitle().split())
+    (bar,) = figure.axes[0].artists
+    assert (bar.txt_label.get_text(), bar.size_bar.get_children()[0].get_width()) == ("50 µm", 25)
+
+
+def test_all_and_patterns_take_the_slides_that_the_run_would_and_that_can_be_drawn(run, tmp_path, caplog):
+    cache = tmp_path / "c"
+    for shift, name in enumerate(("a[1]", "a1", "TCGA-AA-0001-01A-01-TS1")):
+        add_slide(cache, name, hot_features()[:2] + shift, coords=grid(2))
+    add_slide(cache, "nowhere", hot_features())
+
+    def drawn(*names):
+        return [slide.slide_id for slide in heatmap(run.folder, cache, names, out=tmp_path / "maps").slides]
+
+    assert drawn("all", "a?") == ["a1", "a[1]"]
+    assert '"nowhere" has no positions' in caplog.text
+    assert drawn("a[1]") == ["a[1]"]
+    for pattern, message in {"b*": "no slide or patient matches", "TCGA*": "frozen", "no*": "no positions"}.items():
+        with pytest.raises(DataError, match=message):
+            drawn(pattern)
+
+
+def test_a_released_run_has_the_scale_of_its_own_patients(tmp_path):
+    released = Path(__file__).parents[2] / "formats" / "v1"
+    (slide,) = heatmap(released / "run", released / "cache", "*-001", out=tmp_path).slides
+    scores = pd.read_csv(released / "run" / "predictions.csv", index_col="patient_id")["score"]
+    (scale,) = slide.data.scales
+    assert (scale.centre, scale.spread) == pytest.approx((logit(scores.mean()), logit(scores).std(ddof=0)))
+    assert slide.score == pytest.approx(scores["synthetic-001"])

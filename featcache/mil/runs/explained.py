@@ -1,0 +1,134 @@
+"""A run applied to one feature set, as heatmaps, the viewer and the cohort's page need it."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from featcache.cache.slide import SlideRecord
+from featcache.cache.store import FeatureSet
+from featcache.mil.data.cohort import Patient, cached_records, require_sound
+from featcache.mil.data.selection import BagSlide, select
+from featcache.mil.data.signatures import SlideSignatures
+from featcache.mil.explain.scales import ScoreScale, run_scales
+from featcache.mil.runs.provenance import Standing
+from featcache.mil.runs.run import TrainedRun
+from featcache.mil.runs.slide_choice import SlideChoice
+from featcache.mil.runs.tables import read_predictions
+from featcache.mil.sources import BagSource, Resources, open_source
+from featcache_stats.clinical.tables import read_table
+from featcache_stats.common.run_files import PREDICTIONS, SLIDES
+
+PATCHES_AT_ONCE = 200_000  # in the bags that are scored together
+
+
+class ExplainedRun:
+    """Whose each slide is, which the run takes, and what those of its models that never saw a patient say.
+
+    `named` are the slides that the user asked for by id, which are taken even where the run's patterns fit nothing.
+    """
+
+    def __init__(
+        self,
+        run: TrainedRun,
+        feature_set: FeatureSet,
+        choice: SlideChoice,
+        resources: Resources,
+        named: Sequence[str] = (),
+    ) -> None:
+        self.run = run
+        self.feature_set = feature_set
+        self.records = cached_records(feature_set, choice.leave_out)
+        self.choice = choice.under(run, self.records, must_match=not named or not set(named) <= self.records.keys())
+        assignments = self.choice.assignments(self.records)
+        self.patient_of = {slide_id: assignment.patient for slide_id, assignment in assignments.items()}
+        self.unwanted = {slide_id: found.left_out for slide_id, found in assignments.items() if found.left_out}
+        self.unwanted |= self.choice.rules.unwanted(self.records)
+        self._slides_of: dict[str, list[SlideRecord]] = {}
+        for slide_id, record in self.records.items():
+            self._slides_of.setdefault(self.patient_of[slide_id], []).append(record)
+        self._resources = resources
+        self._signatures = SlideSignatures(feature_set)
+
+    @cached_property
+    def scales(self) -> tuple[ScoreScale, ...]:
+        return run_scales(self._predictions, self.run.classes)
+
+    def standings(self, patients: Iterable[str]) -> dict[str, Standing]:
+        return self.run.participants.standings(
+            {patient: self._slides_of[patient] for patient in patients},
+            self.records,
+            self._signatures,
+            shared_ids=self.choice.shared_ids,
+            by_table=self.choice.table is not None,
+        )
+
+    def selected(self, record: SlideRecord) -> BagSlide:
+        """Choose a slide's patches as the run does."""
+        return select(self.feature_set, record, self.run.manifest.settings.patches, Counter())
+
+    def bag(self, patient: str) -> Patient:
+        """Return the bag that `predict` would score, which may have no slide."""
+        wanted = [record for record in self._slides_of[patient] if record.slide_id not in self.unwanted]
+        require_sound(self.feature_set, wanted)
+        distinct: dict[str, SlideRecord] = {}
+        for record in wanted:
+            distinct.setdefault(record.fingerprint, record)
+        return Patient(patient, tuple(slide for slide in map(self.selected, distinct.values()) if len(slide.rows)))
+
+    def scores(self, bags: Iterable[Patient], standings: dict[str, Standing]) -> dict[str, dict[Any, Any]]:
+        """Give each patient's row of scores. One with no slide, or whom every model has seen, has none."""
+        found = {}
+        batches: list[list[Patient]] = [[]]
+        for bag in bags:
+            splits = standings[bag.id].splits
+            if not bag.slides or not splits:
+                continue
+            if self._was_tested(bag, splits):
+                found[bag.id] = self._predictions.loc[bag.id].to_dict()
+                continue
+            if sum(other.patches for other in batches[-1]) > PATCHES_AT_ONCE:
+                batches.append([])
+            batches[-1].append(bag)
+        for batch in filter(None, batches):
+            with self._source(batch, only_means=self.run.head.averages) as source:
+                table = self.run.score(source, [standings[bag.id].splits for bag in batch])
+            found.update(zip((bag.id for bag in batch), table.to_dict("records"), strict=True))
+        return found
+
+    def patch_values(self, slide: BagSlide, standing: Standing) -> pd.DataFrame:
+        """Return the values of these patches of a slide, in the order of their rows in the cache."""
+        with self._source([Patient(slide.id, (slide,))]) as source:
+            return self.run.patch_values(source, standing.splits, slide.rows)
+
+    def _source(self, bags: Sequence[Patient], *, only_means: bool = False) -> AbstractContextManager[BagSource]:
+        return open_source(
+            self.feature_set, bags, self.run.head, self.run.manifest.settings.finetuning, self._resources,
+            signatures=self._signatures, only_means=only_means,
+        )  # fmt: skip
+
+    @cached_property
+    def _predictions(self) -> pd.DataFrame:
+        return read_predictions(self.run.folder.path / PREDICTIONS)
+
+    @cached_property
+    def _trained_bags(self) -> dict[str, set[tuple[str, float]]]:
+        """The fingerprint and the number of patches of each of the run's slides, by patient."""
+        table = read_table(self.run.folder.path / SLIDES)
+        bags: dict[str, set[tuple[str, float]]] = {}
+        rows = zip(table.text("patient_id"), table.text("fingerprint"), table.numbers("patches"), strict=True)
+        for patient, fingerprint, patches in rows:
+            bags.setdefault(patient, set()).add((fingerprint, patches))
+        return bags
+
+    def _was_tested(self, bag: Patient, splits: list[int]) -> bool:
+        """Say whether the run has scored this very bag with these models, which saves reading it."""
+        return (
+            bag.id in self._predictions.index
+            and self._trained_bags.get(bag.id) == {(slide.record.fingerprint, len(slide.rows)) for slide in bag.slides}
+            and splits == self.run.participants.unseen_splits({bag.id})
+            and self.feature_set.recipe.fingerprint == self.run.manifest.feature_recipe.fingerprint
+        )
