@@ -33,6 +33,7 @@ test-gpu: install
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'torch finds no CUDA device'"
 	$(BIN)/pytest -m gpu
 	$(BIN)/python -m benchmarks.gpu
+	$(BIN)/python -m benchmarks.gpu_model
 
 bench: install
 	for name in extraction encoders training finetuning bootstrap scale; do $(BIN)/python -m benchmarks.$$name || exit; done

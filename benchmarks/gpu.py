@@ -1,26 +1,32 @@
 """Extraction with a GPU, timed through the command. The slides are synthetic, and the weights are random.
 
-python -m benchmarks.gpu [PART...]      resnet, transformer, memory
+python -m benchmarks.gpu [PART...]      resnet, transformer, engines, memory
 """
 
 import json
 import os
+import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import timm
 import torch
 from safetensors.torch import save_file
 
 from benchmarks.extraction import Run, compared, copies, extract, ready_rate
-from benchmarks.extraction_loops import floor_rate, network_rate
+from benchmarks.extraction_loops import network_rate
 from benchmarks.extraction_slides import FOLDER, slide, small_slides
 from benchmarks.parts import Row, run_parts
 from featcache.cache.store import Cache
-from featcache.extraction.gpu_decoding import MOST_CORES
 from featcache.extraction.pipeline import MAX_DECODERS
+from featcache.patches.cutting import Cut
+from featcache.patches.hardware_jpeg import HardwareJpeg
+from featcache.patches.sampling import Sampling
+from featcache.patches.tile_batches import TileBatcher
+from featcache.slides.nvjpeg import NvjpegReader
 from featcache_stats.common.cpus import usable_cpus
 
 DENSE = "40x-rgb-240-dense"
@@ -38,19 +44,25 @@ def untrained(architecture: str) -> Path:
     return folder
 
 
-def timed(scratch: Path, architecture: str, name: str, count: int, cores: int, reader: str = "auto") -> Run:
+def timed(scratch: Path, architecture: str, count: int, cores: int, reader: str = "auto") -> Run:
     words = "--encoder", untrained(architecture), "--mpp", 0.5, "--reader", reader
-    return extract(scratch, copies(scratch, slide(name), count), *words, cores=cores)
+    return extract(scratch, copies(scratch, slide(DENSE), count), *words, cores=cores)
 
 
-def plain(run: Run, architecture: str, name: str, cores: int) -> float:
-    patches = run.sample(slide(name), 6 * 128 * cores)
+@contextmanager
+def on_cores(count: int) -> Iterator[None]:
     usable = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(usable)[:cores])
+    os.sched_setaffinity(0, sorted(usable)[:count])
     try:
-        return network_rate(patches, architecture, device="cuda", batch_size=128, workers=cores, threads=1)
+        yield
     finally:
         os.sched_setaffinity(0, usable)
+
+
+def plain(run: Run, architecture: str, cores: int) -> float:
+    patches = run.sample(slide(DENSE), 4 * 128 * cores)
+    with on_cores(cores):
+        return network_rate(patches, architecture, device="cuda", batch_size=128, workers=cores, threads=1)
 
 
 def described(run: Run, model: str, cores: int) -> str:
@@ -59,34 +71,39 @@ def described(run: Run, model: str, cores: int) -> str:
 
 
 def resnet(scratch: Path) -> Iterator[Row]:
-    """The baseline, `--reader tiff`, decodes on the CPUs alone."""
-    for cores, target in ((4, "≥ 2×"), (8, ""), (WORKERS, "no slower")):
-        run = timed(scratch, "resnet18", DENSE, 10, cores)
-        work = described(run, "ResNet-18", cores)
-        if cores <= MOST_CORES:
-            on_cpus = timed(scratch, "resnet18", DENSE, cores, cores, "tiff")
-            yield compared(f"{work}, against --reader tiff", run.loaded_rate, on_cpus.loaded_rate, "/s", target)
-        else:
-            with ProcessPoolExecutor(cores, get_context("fork")) as pool:
-                floor = sum(
-                    pool.map(floor_rate, [slide(DENSE)] * cores, [run.sample(slide(DENSE), 1).footprint] * cores)
-                )
-            yield compared(f"{work}, against decoding alone", run.loaded_rate, floor, "/s", "")
-        yield compared(
-            "The same against the plain loop", run.loaded_rate, plain(run, "resnet18", DENSE, cores), "/s", ""
-        )
+    """`--reader tiff` decodes on the CPUs alone."""
+    for cores, target in ((4, "≥ 2×"), (WORKERS, "no slower")):
+        run = timed(scratch, "resnet18", 12, cores)
+        on_cpus = timed(scratch, "resnet18", min(12, cores), cores, "tiff")
+        work = f"{described(run, 'ResNet-18', cores)}, against --reader tiff"
+        yield compared(work, run.loaded_rate, on_cpus.loaded_rate, "/s", target)
+        yield compared("The same against the plain loop", run.loaded_rate, plain(run, "resnet18", cores), "/s", "")
 
 
 def transformer(scratch: Path) -> Iterator[Row]:
     architecture = "vit_large_patch16_224"
-    runs = {cores: timed(scratch, architecture, DENSE, 10, cores) for cores in (4, WORKERS)}
+    runs = {cores: timed(scratch, architecture, 20, cores) for cores in (4, WORKERS)}
     ready = ready_rate(str(untrained(architecture)), "cuda")
     for cores, run in runs.items():
         work = f"{described(run, 'ViT-L/16', cores)}, against ready batches"
         yield compared(work, run.loaded_rate, ready, "/s", "≥ 0.9")
         yield compared(
-            "The same against the plain loop", run.loaded_rate, plain(run, architecture, DENSE, cores), "/s", "≥ 2×"
+            "The same against the plain loop", run.loaded_rate, plain(run, architecture, cores), "/s", "≥ 2×"
         )
+
+
+def engines(scratch: Path) -> Iterator[Row]:
+    """Decoding alone, from one thread, on tiles that are in memory."""
+    coords = (np.mgrid[40:56, 40:56].reshape(2, -1).T * 444).astype(np.int32)
+    cut = Cut(444, Sampling(mpp=0.5, patch_size=224), icc=False, batch_size=len(coords), finished=False)
+    with closing(NvjpegReader(slide(DENSE))) as reader:
+        (batch,) = TileBatcher(reader, cut).batches(np.arange(len(coords)), coords, partial(np.empty, dtype=np.uint8))
+    decoder = HardwareJpeg(torch.device("cuda:0"))
+    decoder.decode(batch.files)
+    started = time.perf_counter()
+    tiles = sum(len(decoder.decode(batch.files)) for _ in range(50))
+    torch.cuda.synchronize()
+    yield "The JPEG engines alone", f"{tiles / (time.perf_counter() - started):,.0f} tiles/s", "", "", ""
 
 
 def memory(scratch: Path) -> Iterator[Row]:
@@ -100,4 +117,4 @@ def memory(scratch: Path) -> Iterator[Row]:
 if __name__ == "__main__":
     if not torch.cuda.is_available():
         raise SystemExit("torch finds no CUDA device")
-    run_parts([resnet, transformer, memory])
+    run_parts([resnet, transformer, engines, memory])

@@ -31,6 +31,8 @@ class Encoder(ABC):
     width: int
     batch_size: int
     lanes = 0
+    gpus = 0
+    parameters = 0  # of a network on an accelerator
     device = "cpu"
     precision = "float32"
 

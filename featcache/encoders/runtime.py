@@ -85,6 +85,8 @@ class AcceleratorEncoder(Encoder):
         super().__init__(spec)
         self.precision = "float32" if precision == "float32" else "float16"
         network, self.width = build_network(spec, patch_size)
+        self.parameters = sum(weights.numel() for weights in network.parameters())
+        self.gpus = len(devices)
         self.device = devices[0].type
         self._free: SimpleQueue[_Lane] = SimpleQueue()
         placed = [self._place(network, device, _noise(3, patch_size)) for device in devices]

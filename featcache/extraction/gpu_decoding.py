@@ -13,22 +13,26 @@ from featcache_stats.common.errors import install_advice
 if TYPE_CHECKING:
     import torch
 
+    from featcache.extraction.encoder_pool import EncoderPool
     from featcache.patches import device_cutting, hardware_jpeg
 else:
     device_cutting = deferred("featcache.patches.device_cutting")
     hardware_jpeg = deferred("featcache.patches.hardware_jpeg")
 
-# An H100's JPEG engines decode as many tiles a second as about a dozen cores do.
-MOST_CORES = 10
+# Cutting patches takes a twentieth of a large model's time on the GPU, so it is left to CPUs that can keep up. A core
+# decodes about 400 patches a second, which is what an H100 embeds with a transformer of this many parameters.
+_PARAMETERS_THAT_A_CORE_FEEDS = 3e9
 
 log = logging.getLogger(__name__)
 
 
-def gpu_cutter(device: torch.device | None, *, reader: str, cores: int) -> device_cutting.DeviceCutter | None:
-    """Return what cuts patches on the `device` that finishes them, if it is to decode them too."""
-    if device is None or reader != "auto" or cores > MOST_CORES:
+def gpu_cutter(model: EncoderPool, cores: int) -> device_cutting.DeviceCutter | None:
+    """Return what decodes and cuts patches on the GPU that finishes them, unless that is better left to the CPUs."""
+    if model.finisher is None or model.plan.reader != "auto":
         return None
-    return _cutter(device)
+    gpus = max(encoder.gpus for encoder in model.encoders.values())
+    parameters = sum(encoder.parameters for encoder in model.encoders.values())
+    return None if cores * parameters > gpus * _PARAMETERS_THAT_A_CORE_FEEDS else _cutter(model.finisher.device)
 
 
 @cache

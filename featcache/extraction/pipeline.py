@@ -145,8 +145,7 @@ class _Pipeline:
         self._model = model
         self._decoders = decoders
         self._advance = advance
-        device = model.finisher.device if model.finisher else None
-        self._gpu = gpu_cutter(device, reader=model.plan.reader, cores=decoders.count)
+        self._gpu = gpu_cutter(model, decoders.count)
         self._surveyor = Surveyor(model.plan, decoders)
         # The slides that are being cut at one time share the decoders, and the last slide has them all.
         usual = _slides_at_once(decoders.count) // 2

@@ -8,10 +8,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
 
 from featcache.encoders.devices import fetched
-from featcache.patches.on_device import on_stream
+from featcache.patches.on_device import on_stream, urgent_stream
 from featcache.patches.tile_batches import JpegFiles, TileBatch
 from featcache.slides.errors import GpuDecodingError
 from featcache.slides.reader import WHITE
@@ -31,7 +30,7 @@ class DeviceCutter:
         self._device = device
         self._free: SimpleQueue[tuple[JpegDecoder, torch.cuda.Stream | None]] = SimpleQueue()
         for _ in range(_LANES):
-            self._free.put((new_decoder(device), torch.cuda.Stream(device) if device.type == "cuda" else None))
+            self._free.put((new_decoder(device), urgent_stream(device)))
 
     def crops(self, batch: TileBatch) -> Tensor:
         """Return (n, side, side, 3) uint8 crops, ready for any stream. Raises GpuDecodingError where it cannot."""
@@ -70,9 +69,14 @@ class DeviceCutter:
 def _shrunk(tiles: Tensor, shrink: int) -> Tensor:
     if shrink == 1:
         return tiles
-    # Half precision holds a mean of bytes to an eighth of a grey level, and CPUs have no such pooling.
-    channels_first = tiles.permute(0, 3, 1, 2).to(torch.float16 if tiles.is_cuda else torch.float32)
-    return avg_pool2d(channels_first, shrink).round_().byte().permute(0, 2, 3, 1)
+    # In whole numbers, first down and then across, this moves fewer bytes than torch's pooling would.
+    sums = tiles
+    for axis in (1, 2):
+        first, *others = sums.unflatten(axis, (-1, shrink)).unbind(axis + 1)
+        sums = first.to(torch.int16, copy=True)
+        for other in others:
+            sums += other
+    return sums.add_(shrink**2 // 2).floor_divide_(shrink**2).byte()
 
 
 def _cut(tiles: Tensor, offsets: Tensor, side: int) -> Tensor:

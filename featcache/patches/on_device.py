@@ -21,6 +21,11 @@ from featcache.slides.reader import Pixels
 _LUMA = (0.299, 0.587, 0.114)
 
 
+def urgent_stream(device: torch.device) -> torch.cuda.Stream | None:
+    """A stream whose small kernels go before the model's large ones, which would otherwise each hold them up."""
+    return torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
+
+
 def on_stream(stream: torch.cuda.Stream | None) -> AbstractContextManager[object]:
     """Enter a CUDA stream, where the device has them."""
     return torch.cuda.stream(stream) if stream else nullcontext()
@@ -34,8 +39,9 @@ class Finisher:
         self._size = sampling.patch_size
         self._smear = sampling.tissue == "smear"
         self._lock = threading.Lock()
-        # A stream of their own, so that uploads neither wait for kernels nor hold them up.
-        self._uploads = torch.cuda.Stream(device) if device.type == "cuda" else None
+        # Two streams, so that uploads neither wait for kernels nor hold them up.
+        self._uploads = urgent_stream(device)
+        self._kernels = urgent_stream(device)
 
     def upload(self, crops: Pixels) -> Tensor:
         """Copy crops to the device, or within the host if the device is full."""
@@ -48,7 +54,7 @@ class Finisher:
     def finish(self, crops: Patches) -> tuple[Tensor, Quality]:
         """Turn uploaded crops into (n, size, size, 3) uint8 patches, and measure them."""
         try:
-            with self._lock, torch.inference_mode():
+            with self._lock, on_stream(self._kernels), torch.inference_mode():
                 return self._on_device(crops)
         except torch.OutOfMemoryError:
             patches = np.empty((len(crops), self._size, self._size, 3), np.uint8)

@@ -10,7 +10,7 @@ from featcache.slides.tiff import TiffReader
 
 _LARGEST_TILE = 1024  # pixels a side; with larger ones, too little of a batch would lie under its patches
 # The driver spends as long on each file as the engines do on a tile, so tiles are stacked to about this many pixels.
-_FILE_HEIGHT = 4096
+_FILE_HEIGHT = 8192
 
 
 @dataclass(frozen=True)

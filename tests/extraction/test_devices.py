@@ -1,6 +1,7 @@
 """Extraction with a GPU, and the same routes with a CPU in its place."""
 
 import logging
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -50,15 +51,27 @@ def test_patches_that_a_device_finishes_are_cached_as_the_cpus_are(tmp_path, req
         ("jpeg-ycbcr", {"workers": 2}, "nvjpeg"),
         ("jpeg2000-rgb", {}, "tiff"),
         ("jpeg-rgb", {"reader": "tiff"}, "tiff"),
-        ("jpeg-rgb", {"workers": 16}, "tiff"),
     ],
 )
-def test_a_device_decodes_jpeg_where_cores_are_few(tmp_path, cpu_as_gpu, codec, options, used):
+def test_a_device_decodes_jpeg(tmp_path, cpu_as_gpu, codec, options, used):
     path = slide(tmp_path / "a.svs", codec=codec)
     colors(path, tmp_path / "cache", **options)
     group = stored(tmp_path / "cache", "a")
     assert group.attrs["reader"] == used
     assert difference(group["features"][:], expected_colors(path, group)).max() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("parameters", "cores", "gpus", "on_gpu"),
+    [(11e6, 16, 1, True), (304e6, 4, 1, True), (304e6, 16, 1, False), (304e6, 16, 4, True), (1.1e9, 4, 1, False)],
+)
+def test_cpus_decode_where_they_can_keep_up_with_the_model(cpu_as_gpu, parameters, cores, gpus, on_gpu):
+    model = SimpleNamespace(
+        finisher=SimpleNamespace(device=torch.device("cpu")),
+        plan=SimpleNamespace(reader="auto"),
+        encoders={"a": SimpleNamespace(parameters=parameters, gpus=gpus)},
+    )
+    assert (gpu_decoding.gpu_cutter(model, cores) is not None) == on_gpu
 
 
 def test_a_slide_that_a_device_gives_other_colours_is_decoded_on_the_cpu(tmp_path, cpu_as_gpu, monkeypatch, caplog):
@@ -78,8 +91,8 @@ def test_a_slide_that_a_device_gives_other_colours_is_decoded_on_the_cpu(tmp_pat
     ("architecture", "codec", "options", "reader"),
     [
         ("resnet18", "jpeg-rgb", {"reader": "tiff"}, "tiff"),
-        ("resnet18", "jpeg-rgb", {"workers": 4}, "nvjpeg"),
-        ("vit_small_patch16_224", "jpeg-ycbcr", {"workers": 4}, "nvjpeg"),
+        ("resnet18", "jpeg-rgb", {}, "nvjpeg"),
+        ("vit_small_patch16_224", "jpeg-ycbcr", {}, "nvjpeg"),
         ("resnet18", "jpeg-rgb", {"stain": "reinhard"}, "tiff"),
     ],
 )
