@@ -33,7 +33,7 @@ else:
     slides = deferred("featcache.synthetic.slides")
     tissue = deferred("featcache.synthetic.tissue")
 
-_LIBRARIES = ("torch", "timm", "zarr", "numpy", "numba", "pandas", "lifelines", "statsmodels", "scikit-learn")
+_LIBRARIES = ("torch", "timm", "zarr", "numpy", "numba", "pandas", "statsmodels", "scikit-learn")
 _EXTRAS = {
     "transformers": ("transformers", "encoders such as Phikon"),
     "cluster": ("distributed", "--scheduler"),

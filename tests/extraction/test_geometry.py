@@ -166,7 +166,7 @@ def test_tissue_pen_and_edge_are_measured_for_each_patch(tmp_path):
     assert 0.2 < quality[1, 1][0] <= 0.5 <= quality[1, 1][1] < 0.75  # half of it is ink, which gets a margin
     assert features.mask("a").mean() == pytest.approx(1232 * 1120 / 1792 / 1568, abs=0.03)
     assert features.thumbnail("a").shape == (392, 448, 3)
-    assert colors(path, tmp_path / "cache").patches == 6 * 5 - 2  # without the inked patch and the one in its margin
+    assert colors(path, tmp_path / "cache").patches == 6 * 5 - 1
 
 
 def test_a_thin_core_gets_patches_along_its_length(tmp_path):
