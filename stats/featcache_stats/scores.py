@@ -1,6 +1,7 @@
 """Reading scores, from a run, from any tool's table or from a clinical column, with what is known of their origin."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -131,8 +132,10 @@ def _from_table(name: str, source: Any, id_names: Sequence[str]) -> Scores:
     if len(predicts) > 1:
         raise DataError(f"{table.describe('predicts')} shows scores of several outcomes; keep one in each file")
     threshold = table.numbers("threshold").mean() if len(predicts) and table.has("threshold") else np.nan
-    amounts = {key: table.variable(key) for key in tissue_amounts.NAMES if table.has(key)}
-    amounts = {key: values for key, values in amounts.items() if values.dtype == float}  # "slides" may name them
+    amounts = {}
+    for key in filter(table.has, tissue_amounts.NAMES):
+        with suppress(DataError):  # another tool's "slides" may name them, and the report says what was not checked
+            amounts[key] = table.numbers(key)
     return Scores(
         name,
         table,

@@ -50,12 +50,18 @@ def sensitivity_checks(
     amounts = [] if cohort.amounts is None else list(amount_columns(cohort.amounts, outcome.patients).values())
 
     def test(*checks: Check) -> Evidence:
-        within = outcome.stratified(cohort.sites) if SITES in checks else outcome
-        score = cohort.score.within_splits(within) if SITES in checks else cohort.score.for_model(outcome)
-        covariates = matrix(curved if SPLINES in checks else terms, variables)
-        if TISSUE in checks:
-            covariates = np.hstack([covariates, *amounts])
-        return cohort.score.rule.test(within.model(), covariates, score)
+        columns = [matrix(curved if SPLINES in checks else terms, variables), *(amounts if TISSUE in checks else ())]
+        within = outcome
+        if SITES not in checks:
+            score = cohort.score.for_model(outcome)
+        elif cohort.strata is not None and outcome.model().has_small_strata:  # sites would break up matched sets
+            by_site = outcome.unstratified().stratified(cohort.sites)
+            score = cohort.score.within_splits(by_site)
+            columns.append(pd.get_dummies(by_site.strata_codes, drop_first=True).to_numpy(float))
+        else:
+            within = outcome.stratified(cohort.sites)
+            score = cohort.score.within_splits(within)
+        return cohort.score.rule.test(within.model(), np.hstack(columns), score)
 
     applies = {SITES: cohort.sites is not None, SPLINES: curved != list(terms), TISSUE: bool(amounts)}
     found = {check: test(check) for check in applies if applies[check]}

@@ -1,5 +1,6 @@
 """The patients of a comparison, with their outcome, scores and variables, and an account of those left out."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -117,6 +118,11 @@ def assemble(
         amounts=tested.amounts,
         reference=reference,
     )
+    if strata is not None and math.isnan(cohort.outcome.metric(cohort.score.of(outcome))):
+        raise DataError(
+            f"--strata {' and '.join(settings.strata)}: within these strata the outcome does not differ enough to "
+            "compare patients; name another column"
+        )
     for covariates in sets:
         _require_enough(cohort.complete(covariates), f"with {set_label(covariates)}")
     return cohort

@@ -94,7 +94,7 @@ def _cautions(row: NestedModels, verdict: Verdict, gain: Gain) -> Iterator[str]:
     if fails_when_locked(row, gain):
         yield "The locked score or models do no better than chance here, or no better with the score than without."
     elif gain.gain.value < SMALLEST_USEFUL_GAIN:
-        yield f"The gain is too small to matter: it is under {SMALLEST_USEFUL_GAIN}."
+        yield f"As estimated, the gain is too small to matter: it is under {SMALLEST_USEFUL_GAIN}."
     if verdict == "adds" and held:
         yield f"The test holds {held}."
     score = row.cohort.score

@@ -10,6 +10,7 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from featcache_stats import tissue_amounts
+from featcache_stats.common.errors import DataError
 from featcache_stats.models.added_value import Rule
 from featcache_stats.outcomes import classes_of
 from featcache_stats.scores import read_scores
@@ -201,3 +202,13 @@ def test_the_result_holds_its_tables_and_figures(compare):
     assert isinstance(result.figures["forest"], Figure)
     assert "<svg" in result.figures["forest"]._repr_svg_()
     assert "gain_low" in result._repr_html_()
+
+
+def test_matched_pairs_from_different_sites_stay_pairs_in_the_check_of_sites(compare):
+    table = cohort(300).assign(pair=np.arange(300) // 2, hospital=np.arange(300) % 5)
+    assert compare(table, label="mutated", strata="pair").result.verdict == "adds"
+
+
+def test_strata_that_fix_the_outcome_are_refused(compare):
+    with pytest.raises(DataError, match="copy: within these strata the outcome does not differ"):
+        compare(cohort().assign(copy=lambda table: table.mutated), label="mutated", strata="copy")
