@@ -144,7 +144,7 @@ def heatmap(options: HeatmapOptions) -> Heatmaps:
                 SlideHeatmap(
                     slide_id=subject.slide.id,
                     patient_id=subject.patient,
-                    score=subject.scores["score"] if subject.scores else None,
+                    score=subject.score,
                     origin=subject.standing.origin,
                     values=values,
                     **vars(paths.write(values, options.gallery)),

@@ -10,7 +10,7 @@ from featcache.mil.explain.heatmap import PatchHeatmap
 from featcache_stats.clinical.tables import write_table
 from featcache_stats.common.outputs import OutputKind, head_matches
 
-_is_table = head_matches(r"x,y,score,(likeliest,[^\n]*,)?attention\n")
+_is_table = head_matches(r"x,y,score,(likeliest,[^\n]*,)?attention(,log_odds[^\n]*)?\n")
 _is_geojson = head_matches(
     r'\{"type": "FeatureCollection", "features": \[\{"type": "Feature", "geometry": \{[^}]*\}, "properties": '
     r'\{"objectType": "tile", "color": \[[^]]*\], "measurements": \{"score": [^}]*"attention": '

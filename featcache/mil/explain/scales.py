@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from featcache_stats.common.arrays import Floats
 
-REACH = 16  # spreads from the centre to either end of a scale
+REACH = 8  # spreads from the centre to either end of a scale
 _NEAREST_CERTAINTY = 2.0**-53  # no double lies nearer to 1
 
 # Neither has the pink of eosin or the purple of haematoxylin, and blue against orange survives colour blindness.
@@ -102,7 +102,7 @@ class ColourLayer:
     def ticks(self) -> dict[str, float]:
         """Label round values along the bar."""
         digits = -math.floor(math.log10(self.scale.spread / 2))
-        steps = np.array((-12, -4, -1.25, 0, 1.25, 4, 12) if self.diverges else (0, 1, 2, 4, 8, 16))
+        steps = np.array((-7, -3, -1, 0, 1, 3, 7) if self.diverges else (0, 0.5, 1, 2, 4, 8))
         values = (self.scale.centre + self.scale.spread * steps).round(digits).tolist()
         return {f"{value:z.10g}".replace("-", "−"): value for value in values}
 
@@ -129,7 +129,7 @@ def score_layers(
 
 
 def attention_layer(attention: Floats) -> ColourLayer:
-    return ColourLayer("Attention (1 is an equal share)", attention * len(attention), ScoreScale(0, 1), diverges=False)
+    return ColourLayer("Attention (1 is an equal share)", attention * len(attention), ScoreScale(0, 2), diverges=False)
 
 
 def describe_score(scores: Mapping[str, Any], *, quantity: str, classes: Sequence[str]) -> str:

@@ -29,13 +29,17 @@ class SlideToMap:
     patient: str
     scores: dict[Any, Any] | None  # the patient's, unless the run would give them no bag
 
+    @property
+    def score(self) -> float | None:
+        return self.scores["score"] if self.scores else None
 
-def slides_to_map(explained: ExplainedRun, names: Sequence[str]) -> list[SlideToMap]:
-    """Find and check the slides. One that cannot be drawn is an error, unless only `all` or a pattern took it in."""
+
+def slides_to_map(explained: ExplainedRun, names: Sequence[str] | None) -> list[SlideToMap]:
+    """Find and check the named slides, or all. One that cannot be drawn is an error if it was asked for by id."""
     records: dict[str, SlideRecord] = {}
     required: set[str] = set()
-    for name in names:
-        if named := _named(explained, name):
+    for name in names or [EVERY_SLIDE]:
+        if named := names and _named(explained, name):
             required.update(named)
         records |= {slide_id: explained.records[slide_id] for slide_id in named or _matching(explained, name)}
     require_sound(explained.feature_set, records.values())

@@ -169,7 +169,7 @@ def test_a_heatmap_without_receipts_is_known_by_its_contents(cli, cohort, tmp_pa
     pd.testing.assert_frame_equal(first.slides[0].to_frame(), pd.read_csv(tmp_path / "new.csv"), check_dtype=False)
     (tmp_path / ".featcache-outputs").unlink()
     (slide,) = json.loads(cli("heatmap", run, tmp_path / "cache", "new", "--out", tmp_path, "--json").stdout)["slides"]
-    assert list(slide) == ["slide_id", "origin", "image", "table", "geojson", "gallery"]
+    assert list(slide) == ["slide_id", "patient_id", "score", "origin", "image", "table", "geojson", "gallery"]
 
 
 def test_overwriting_follows_no_link(cohort, tmp_path):
