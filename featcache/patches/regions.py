@@ -71,7 +71,7 @@ def region_mask(
     """Read a file of any kind as a mask of `shape`, for a slide whose level 0 has `size`."""
     scale = size[0] / shape[1], size[1] / shape[0]
     if path.suffix.lower() == ".xml":
-        return _layers_mask(read_layers(path), shape, scale)
+        return _layers_mask(read_layers(path, has_bounds=any(origin)), shape, scale)
     if path.suffix.lower() not in (".geojson", ".json"):
         return _image_mask(path, shape, size)
     regions = read_geojson(path)

@@ -27,12 +27,17 @@ class Layer:
     negative: list[Outline] = field(default_factory=list)
 
 
-def read_layers(path: Path) -> list[Layer]:
+def read_layers(path: Path, *, has_bounds: bool) -> list[Layer]:
     """Read the areas of a file. Points, arrows and rulers enclose nothing and are passed over."""
     try:
         root = ElementTree.parse(path).getroot()
         if root.tag == "ASAP_Annotations":
             return [_asap_layer(root)]
+        if root.tag == "Annotations" and has_bounds:
+            raise DataError(
+                f"{path.name} is ImageScope's, which shows a slide of this kind cropped or turned, so its regions "
+                "would be misplaced; draw them in QuPath or ASAP"
+            )
         if root.tag == "Annotations":
             return [_aperio_layer(annotation) for annotation in root.findall("Annotation")]
         raise ValueError(f"it begins with <{root.tag}>")

@@ -145,3 +145,8 @@ def test_xml_counts_from_the_corner_of_the_slide_and_not_from_its_bounds(tmp_pat
 def test_other_xml_is_refused(tmp_path, text):
     with pytest.raises(DataError, match=r"a\.XML is not XML as Aperio ImageScope or ASAP saves it"):
         xml_mask(tmp_path, text)
+
+
+def test_imagescopes_xml_is_refused_for_a_slide_with_bounds(tmp_path):
+    with pytest.raises(DataError, match="would be misplaced"):
+        xml_mask(tmp_path, aperio([aperio_region(BIG)]), (500, 100))
