@@ -160,6 +160,8 @@ def test_a_third_status_competes_unless_it_means_censoring(status, options, expe
     [
         (["alive", "progressed", "dead"], {}, "the other competes with it"),
         ([0, 1, 2], {}, "say which is the event"),
+        (["alive", "Alvie", "dead"], {"event_value": "dead"}, '"Alvie" looks like "alive"'),
+        (["alive", "<b>alive</b>", "dead"], {"event_value": "dead"}, 'looks like "alive"'),
         ([1, 2, 3], {"event_value": "2"}, "also holds 1 and 3; say which means censoring"),
         ([1, 2, 3], {"event_value": "2", "censored_value": "1,2"}, "is given as both"),
     ],

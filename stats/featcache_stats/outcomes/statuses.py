@@ -1,6 +1,7 @@
 """Which values of a status column mean the event, which censoring, and which a competing event."""
 
 import re
+from difflib import get_close_matches
 
 from featcache_stats.clinical.cells import STATUSES, YES_NO, name_key, pick, polarity, spellings
 from featcache_stats.clinical.patients import PatientTable
@@ -31,11 +32,24 @@ def read_statuses(table: PatientTable, options: OutcomeOptions, levels: list[str
         censored = {level for level in others if _is_censoring(level) and (trusted or not level.isdigit())}
         if others and not censored:
             raise DataError(f"{context} also holds {listed(others)}; say which means censoring with --censored-value")
+        for level in others:
+            if level not in censored and (meant := _resembled(level, censored)):
+                raise DataError(
+                    f'{table.locate(column, level)} looks like "{meant}"; correct it, or, if it is a competing event, '
+                    "name the statuses that mean censoring with --censored-value"
+                )
     return events, [level for level in others if level not in censored]
 
 
 def listed(values: list[str]) -> str:
     return " and ".join(values) if len(values) == 2 else examples(values)
+
+
+def _resembled(level: str, censored: set[str]) -> str | None:
+    """The word for censoring that a level holds or misspells."""
+    words = {word.lower(): word for word in sorted(censored) if len(word) > 3}
+    near = [word for word in words if word in level.lower()] or get_close_matches(level.lower(), words, 1, 0.8)
+    return words[near[0]] if near and not _cause(level) else None
 
 
 def _marks_censoring(column: str) -> bool:
