@@ -129,10 +129,6 @@ def runs_backwards(row, rng):
     return -row.evidence.z > Z * 2**0.5
 
 
-def own_metric(row, rng):
-    return row.outcome.metric(row.cohort.score.of(row.outcome))
-
-
 def gain_of(forecast):
     ranked = forecast.outcome.ranked_within(forecast.predictions[0])
     without, with_score = (ranked.metric(prediction.scores) for prediction in forecast.predictions)
@@ -185,9 +181,7 @@ SCENARIOS = {
     "The number of slides": Scenario(cohorts.planted("slides", effect=1)),
     "Pen": Scenario(cohorts.planted("pen", effect=1)),
     "Only a competing event": Scenario(cohorts.third_status, ("survival",), {"predicted − observed risk": risk_error}),
-    "Nothing, split by site": Scenario(
-        cohorts.split_by_site, also={"runs backwards": runs_backwards, "metric": own_metric}
-    ),
+    "Nothing, split by site": Scenario(cohorts.split_by_site, also={"runs backwards": runs_backwards}),
     "Real features, outcomes permuted": Scenario(cohorts.permuted(within_sites=False)),
     "Real features, permuted within sites": Scenario(cohorts.permuted(within_sites=True), also=SITE_Z),
     "Fixed score: large strata": Scenario(cohorts.stratified(60), also={"cross-validated gain": cross_validated_gain}),
