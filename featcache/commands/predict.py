@@ -1,79 +1,95 @@
-"""The predict command."""
+"""The predict command: it joins extraction, where it is given slides, to scoring."""
 
-from dataclasses import dataclass
+import logging
+import tempfile
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from featcache.cache.store import Cache
+from featcache.commands.extract import extract
 from featcache.commands.mil_options import ApplyOptions
-from featcache.commands.mil_results import CohortResult
+from featcache.commands.predict_result import PredictResult
+from featcache.slides.scale import PLAUSIBLE_MPP
 from featcache_stats.common.deferred import deferred
-from featcache_stats.common.errors import counted
-from featcache_stats.common.options import Location, command, option
+from featcache_stats.common.errors import DataError, UsageError, counted, examples
+from featcache_stats.common.options import Location, argument, command, flag_name, option
 from featcache_stats.common.outputs import OutputKind, head_matches
 from featcache_stats.common.spelling import spelled
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from featcache.mil import sources
+    from featcache.mil.explain import files
+    from featcache.mil.runs import explained as explaining
+    from featcache.mil.runs import heatmaps
     from featcache.mil.runs import predict as scoring
     from featcache.mil.runs import run as runs
-    from featcache.mil.runs import tables
-    from featcache_stats.clinical import tables as clinical_tables
+    from featcache_stats.clinical import tables
 else:
     sources = deferred("featcache.mil.sources")
+    files = deferred("featcache.mil.explain.files")
+    explaining = deferred("featcache.mil.runs.explained")
+    heatmaps = deferred("featcache.mil.runs.heatmaps")
     scoring = deferred("featcache.mil.runs.predict")
     runs = deferred("featcache.mil.runs.run")
-    tables = deferred("featcache.mil.runs.tables")
-    clinical_tables = deferred("featcache_stats.clinical.tables")
+    tables = deferred("featcache_stats.clinical.tables")
+
+log = logging.getLogger(__name__)
 
 SCORES = OutputKind(
     "a table of scores",
     recognise=head_matches(r"patient_id,score,(likeliest,[^\n]*,)?spread,models,predicts,(threshold,)?origin\n"),
 )
+_FOR_SLIDES = ("slide_mpp", "regions", "selector", "keep_pixels")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class PredictOptions(ApplyOptions):
-    out: Location = option("The table to write.", metavar="FILE.csv", path=True)
+    cache: Sequence[Location] = argument(  # type: ignore[assignment]
+        "A cache; or slide files, folders or manifests, which are extracted by the model's recipe and not kept.",
+        metavar="CACHE|SLIDES...",
+        path=True,
+    )
+    _: KW_ONLY
+    encoder: Any = option(
+        "For slides or a fine-tuned run, if the encoder came from a folder (or, from Python, a module): that encoder.",
+        None,
+        metavar="FOLDER",
+        path=True,
+    )
+    out: Location | None = option("Write the scores to this table.", None, metavar="FILE.csv", path=True)
+    heatmap: Location | None = option("Write each slide's heatmap to this folder.", None, metavar="DIR", path=True)
+    slide_mpp: float | None = option(
+        "The µm/px of slides that do not state theirs.", None, metavar="MPP", ge=PLAUSIBLE_MPP[0], le=PLAUSIBLE_MPP[1]
+    )
+    regions: Location | None = option(
+        "The slides' regions, as extract takes them, for a model that was trained within regions.",
+        None,
+        metavar="PATH",
+        path=True,
+    )
+    selector: Location | None = option(
+        "The model from fit-selector, for one that picks its patches by it.", None, metavar="DIR", path=True
+    )
+    keep_pixels: str | None = option(
+        "For a model that scores cached pixels: the --keep-pixels that its own slides had.", None, metavar="N|all"
+    )
 
-
-@dataclass(frozen=True, kw_only=True)
-class PredictResult(CohortResult):
-    """The scores of a cache's patients."""
-
-    file: Path
-    predicts: str
-    external: int  # patients whom no model saw
-    cross_validated: int  # patients of the run, scored only by the models that did not see them
-    unknown: int  # slides whose patient only a table could name, and who may be one of the run's
-
-    @property
-    def predictions(self) -> "pd.DataFrame":
-        """The scores and their spread, indexed by patient."""
-        return tables.read_predictions(self.file)
-
-    def to_frame(self) -> "pd.DataFrame":
-        """Return the `predictions`."""
-        return self.predictions
-
-    def __str__(self) -> str:
-        scored = f"{self.predicts}: scored {counted(self.external, 'new patient')}"
-        if self.cross_validated:
-            scored += f", and {counted(self.cross_validated, 'patient')} of the run by the models that did not see them"
-        if self.unknown:
-            scored += f", and {counted(self.unknown, 'slide')} of unknown patients"
-        return spelled("\n".join([scored, *self._exclusion_lines(), f"  Scores: {self.file}"]))
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.cache:
+            raise UsageError("give a cache, or slides")
 
 
 @command(PredictOptions)
 def predict(options: PredictOptions) -> PredictResult:
-    """Score the patients of a cache with a run's models.
+    """Score the patients of a cache, or new slides, with a run or a packaged model.
 
-    Their slides and patches are chosen as the run's were. Each gets the mean score and its spread across the models.
-    A patient who took part in the run, known by a slide's contents or by id, is scored only by the models that did not
-    see them.
+    Slides and patches are chosen as the run's were. Each patient gets a score, its percentile and group in the
+    development cohort, for survival the risk at each horizon, and a mark if their features are unfamiliar. With
+    --table, a model that has a comparison also gives its combined risk. A patient who took part in a run is scored only
+    by the models that did not see them.
 
     Returns
     -------
@@ -96,24 +112,100 @@ def predict(options: PredictOptions) -> PredictResult:
     >>> featcache.predict("run", "cache", out="scores.csv").predictions["origin"].unique().tolist()
     ['cross-validated']
     """
-    out = Path(options.out)
-    SCORES.check(out)
+    out = Path(options.out) if options.out else None
+    if out:
+        SCORES.check(out)
+    cache = _cache_among(options)
     run = runs.load_model(options.run)
-    feature_set = run.matching_set(Cache(options.cache), options.features)
-    resources = sources.Resources(
-        device=options.device, memory=options.memory, scratch=out.parent, encoder=options.encoder
-    )
-    scores = scoring.score_cohort(run, feature_set, options.read_choice(), resources)
-    with SCORES.writing(out) as partial:
-        clinical_tables.write_table(partial, scores.table)
+    choice = options.read_choice()
+    with tempfile.TemporaryDirectory(prefix="featcache-") as temporary:
+        failures = {} if cache else _extract(options, run, Path(temporary))
+        feature_set = run.matching_set(cache or Cache(temporary), options.features)
+        resources = sources.Resources(
+            device=options.device,
+            memory=options.memory,
+            scratch=out.parent if out else Path(temporary),
+            encoder=options.encoder,
+        )
+        scores = scoring.score_cohort(run, feature_set, choice, resources)
+        images: tuple[Path, ...] = ()
+        if options.heatmap:
+            images = _draw(explaining.ExplainedRun(run, feature_set, choice, resources), scores.slides, options.heatmap)
+    if out:
+        with SCORES.writing(out) as partial:
+            tables.write_table(partial, scores.table)
+    if run.familiarity is None:
+        advice = spelled("package the run with --cache, or train it again")
+        log.warning("%s has no record of its features, so it cannot mark unfamiliar slides; %s", options.run, advice)
     origins = scores.table["origin"].tolist()
     return PredictResult(
         file=out,
         predicts=run.predicts,
+        packaged=isinstance(run, runs.PackagedModel),
         external=origins.count("external"),
         cross_validated=origins.count("cross-validated"),
         unknown=origins.count("unknown"),
+        rows=tuple(scores.table.to_dict("records")),
+        heatmaps=images,
+        failures=failures,
         excluded_patients=scores.excluded_patients,
         excluded_slides=scores.excluded_slides,
         removed_patches=scores.removed_patches,
+    )
+
+
+def _cache_among(options: PredictOptions) -> Cache | None:
+    """Give the cache, or None for slides. A lone name that is neither is reported as a missing cache."""
+    paths = {location: Path(location) for location in options.cache}
+    caches = [location for location, path in paths.items() if not path.is_file() and Cache(location).exists()]
+    if caches and len(paths) > 1:
+        raise UsageError(f"{caches[0]} is a cache; give one cache, or only slides")
+    location, path = next(iter(paths.items()))
+    if not caches and (len(paths) > 1 or path.exists() or path.suffix):
+        if options.features:
+            raise UsageError("--features goes with a cache, not with slides")
+        return None
+    for name in _FOR_SLIDES:
+        if getattr(options, name):
+            raise UsageError(f"{flag_name(name)} goes with slides, not with a cache")
+    return Cache(location)
+
+
+def _extract(options: PredictOptions, run: "runs.TrainedRun", cache: Path) -> dict[str, str]:
+    """Fill the cache by the run's recipe, and give the cause of each slide's failure."""
+    recipe = run.manifest.feature_recipe
+    settings = run.manifest.settings
+    if recipe.embedding.get("imported") or "kept_pixels_of" in recipe.sampling:
+        made = "imported features" if recipe.embedding.get("imported") else "features made from cached pixels"
+        raise DataError(
+            f"{options.cache[0]} is not a cache, and {options.run} was trained on {made}, which predict cannot make "
+            "from slides; make the new ones in the same way, and give their cache"
+        )
+    needs = {
+        "regions": recipe.sampling.get("regions"),
+        "selector": settings.patches.min_selector,
+        "keep_pixels": settings.patches.with_pixels or settings.finetuning.finetune,
+    }
+    if lacking := [flag_name(name) for name, needed in needs.items() if needed and not getattr(options, name)]:
+        raise UsageError(f"the slides of {options.run} were extracted with {' and '.join(lacking)}; give that here too")
+    done = extract(
+        options.cache,
+        cache=cache,
+        like=run.folder.path,
+        encoder=() if options.encoder is None else [options.encoder],
+        device=options.device,
+        **{name: getattr(options, name) for name in _FOR_SLIDES},
+    )
+    if not done.extracted:
+        causes = examples((f"{slide_id}: {cause}" for slide_id, cause in done.failures.items()), 3)
+        raise DataError(f"{counted(len(done.failures), 'slide')} failed, and none is left to score ({causes})")
+    return dict(done.failures)
+
+
+def _draw(explained: "explaining.ExplainedRun", slide_ids: Sequence[str], folder: Location) -> tuple[Path, ...]:
+    subjects = heatmaps.slides_to_map(explained, slide_ids)
+    planned = [files.HeatmapFiles.planned(Path(folder), subject.slide.record, gallery=False) for subject in subjects]
+    return tuple(
+        paths.write(heatmaps.map_slide(explained, subject), 0).image
+        for subject, paths in zip(subjects, planned, strict=True)
     )

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
 from featcache.mil.data.cohort import slides_of
-from featcache.mil.data.signatures import SlideSignatures, refuse_twins
-from featcache.mil.data.twins import Signatures
+from featcache.mil.data.signatures import refuse_twins
 from featcache.mil.runs.checkpoints import read_checkpoint, write_checkpoint
+from featcache.mil.runs.familiarity import BagSampler
 from featcache.mil.runs.plan import RunPlan
 from featcache.mil.runs.results import write_results
 from featcache.mil.sources import BagSource, Resources, open_source
@@ -52,7 +52,7 @@ def _train_on_same_bags(
     settings = first.manifest.settings
     patient_ids = sorted({patient.id for plan in plans for patient in plan.patients})
     patients = [first.cohort.patients[patient] for patient in patient_ids]
-    signatures = SlideSignatures(first.feature_set, (slide.id for slide in slides_of(patients)))
+    signatures = BagSampler(first.feature_set, patients, (slide.id for slide in slides_of(patients)))
     with open_source(
         first.feature_set, patients, settings.head, settings.finetuning, resources,
         signatures=signatures, only_means=_task(first).needs_only_means, views=first.views,
@@ -61,12 +61,12 @@ def _train_on_same_bags(
         for plan, own in zip(plans, by_plan, strict=True):
             if not allow_twins:
                 refuse_twins(plan.patients, own)
-        for plan, own in zip(plans, by_plan, strict=True):
-            _train(plan, source, own, share, overwrite=overwrite)
+        for plan in plans:
+            _train(plan, source, signatures, share, overwrite=overwrite)
 
 
 def _train(
-    plan: RunPlan, source: BagSource, signatures: Signatures, share: tuple[int, int], *, overwrite: bool
+    plan: RunPlan, source: BagSource, signatures: BagSampler, share: tuple[int, int], *, overwrite: bool
 ) -> None:
     job, jobs = share
     folder = plan.folder

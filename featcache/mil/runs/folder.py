@@ -29,9 +29,10 @@ from featcache_stats.common.run_files import (
     read_json,
 )
 
+FAMILIARITY = "familiarity.safetensors"
 # For each version: the manifest first, and then the mark that the run is finished.
 _FILES_OF_VERSION_1 = (SETTINGS, METRICS, PREDICTIONS, OUTCOMES, SPLITS, SLIDES, CURVES)
-_FILES = {1: _FILES_OF_VERSION_1, 2: (*_FILES_OF_VERSION_1, OTHER_SLIDES, SIGNATURES)}
+_FILES = {1: _FILES_OF_VERSION_1, 2: (*_FILES_OF_VERSION_1, OTHER_SLIDES, SIGNATURES, FAMILIARITY)}
 _CLAIM_TRIES = 5
 
 

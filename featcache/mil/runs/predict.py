@@ -8,11 +8,11 @@ import pandas as pd
 from featcache.cache.store import FeatureSet
 from featcache.mil.data.amounts import other_sampling, slide_table
 from featcache.mil.data.cohort import cached_records, gather, slides_of
-from featcache.mil.data.signatures import SlideSignatures
+from featcache.mil.runs.familiarity import BagSampler
 from featcache.mil.runs.run import TrainedRun
 from featcache.mil.runs.slide_choice import SlideChoice
 from featcache.mil.sources import Resources, open_source
-from featcache_stats.clinical.patients import Exclusions, merged
+from featcache_stats.clinical.patients import Exclusions, PatientTable, merged
 from featcache_stats.common.errors import DataError, examples
 from featcache_stats.common.spelling import spelled
 from featcache_stats.tissue_amounts import per_patient
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True, kw_only=True)
 class CohortScores:
     table: pd.DataFrame  # a row for each patient who was scored
+    slides: list[str]  # in their bags
     excluded_patients: Exclusions
     excluded_slides: Exclusions
     removed_patches: dict[str, int]  # by the rule
@@ -39,7 +40,7 @@ def score_cohort(run: TrainedRun, feature_set: FeatureSet, choice: SlideChoice, 
     if warning := other_sampling(patients, run.manifest.max_patches):
         log.warning("%s", spelled(warning))
     new = (slide.id for slide in slides_of(patients) if not run.participants.trained_on(slide.record))
-    signatures = SlideSignatures(feature_set, new)
+    signatures = BagSampler(feature_set, patients, new)
     with open_source(
         feature_set, patients, run.head, settings.finetuning, resources,
         signatures=signatures, only_means=run.head.averages,
@@ -59,11 +60,33 @@ def score_cohort(run: TrainedRun, feature_set: FeatureSet, choice: SlideChoice, 
     if run.threshold is not None:
         scores["threshold"] = run.threshold
     scores["origin"] = [standing.origin for standing in standings.values()]
+    scored = [patient for patient in patients if standings[patient.id].splits]
+    scores = scores[scores["models"] > 0].join(per_patient(slide_table(patients)), on="patient_id")
+    scores = scores.join(run.judge(scores, map(signatures.sample, scored)))
+    if table is not None and _gives_covariates(run, table, choice):
+        scores = scores.join(run.development.combine(scores.set_index("patient_id"), table), on="patient_id")
     return CohortScores(
-        table=scores[scores["models"] > 0].join(per_patient(slide_table(patients)), on="patient_id"),
+        table=scores,
+        slides=[slide.id for slide in slides_of(scored)],
         excluded_patients=merged(
             {} if table is None else table.excluded, cohort.excluded_patients, {"seen by every model": seen_by_all}
         ),
         excluded_slides=cohort.excluded_slides,
         removed_patches=cohort.removed_from(cohort.removed_patches),
     )
+
+
+def _gives_covariates(run: TrainedRun, table: PatientTable, choice: SlideChoice) -> bool:
+    """Say whether the table is for a combined model. One with none of its columns may only be picking slides."""
+    combined = run.development.combined
+    if combined is None:
+        return False
+    lacking = [name for name in combined.covariates if not table.has(name)]
+    if lacking == combined.covariates and (choice.where or table.has("slide_id")):
+        log.warning("The table lacks %s, so there is no combined risk", examples(lacking))
+        return False
+    if lacking:
+        raise DataError(
+            f"the combined model needs {examples(combined.covariates)}, and the table lacks {examples(lacking)}"
+        )
+    return True

@@ -72,6 +72,16 @@ class Participants:
             pass
         raise DataError(f"{path} is damaged; delete it, and give the same fit-mil command to restore it")
 
+    @property
+    def trained_slides(self) -> list[tuple[str, str, str]]:
+        """The patient, id and fingerprint of each slide that was in a bag."""
+        return self._trained
+
+    @property
+    def slide_owners(self) -> dict[str, str]:
+        """The patient of each slide that the cache had, by its id."""
+        return self._by_slide_id
+
     def unseen_splits(self, patients: set[str]) -> list[int]:
         """List the splits that learnt from none of these patients of the run."""
         return sorted(self._splits.difference(*(self._seen_by.get(patient, ()) for patient in patients)))
@@ -174,6 +184,31 @@ class Participants:
                     counted(len(names), "patient"), examples(names, 3), taken, spelled(f"give --shared-ids {other}"),
                 )  # fmt: skip
         return set(strangers)
+
+
+class UnknownParticipants(Participants):
+    """Those of a packaged model, which keeps no trace of them. Only the user can say that a patient is new."""
+
+    def __init__(self, splits: int) -> None:
+        self._splits = set(range(1, splits + 1))
+        self._seen_by = {}
+        self._trained = []
+        self._by_fingerprint = {}
+        self._by_slide_id = {}
+        self._trained_fingerprints = set()
+        self._signatures = None
+
+    def standings(
+        self,
+        slides: Mapping[str, Sequence[SlideRecord]],
+        cached: Mapping[str, SlideRecord],
+        signatures: SlideSignatures,
+        *,
+        shared_ids: str,
+        by_table: bool,
+    ) -> dict[str, Standing]:
+        origin: Origin = "external" if shared_ids == "different" else "unknown"
+        return dict.fromkeys(slides, Standing(sorted(self._splits), origin))
 
 
 def _is_nameless(record: SlideRecord) -> bool:

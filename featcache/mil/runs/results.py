@@ -10,7 +10,8 @@ import pandas as pd
 
 from featcache.mil.data.amounts import slide_table, uneven_sampling
 from featcache.mil.data.cohort import slides_of
-from featcache.mil.data.twins import Signatures
+from featcache.mil.runs.familiarity import BagSampler, Familiarity
+from featcache.mil.runs.folder import FAMILIARITY
 from featcache.mil.runs.plan import RunPlan
 from featcache.mil.training.cross_validation import SplitModel, curve_table, pooled
 from featcache_stats import __version__
@@ -19,6 +20,7 @@ from featcache_stats.common import run_files
 from featcache_stats.common.arrays import Floats
 from featcache_stats.common.files import replacing
 from featcache_stats.common.spelling import spelled
+from featcache_stats.metrics.incidence import COMPETING
 from featcache_stats.outcomes import Outcome, score_columns
 from featcache_stats.splitting_by_site import test_groups
 from featcache_stats.tissue_amounts import per_patient, predictive_amounts, warning_about
@@ -26,7 +28,7 @@ from featcache_stats.tissue_amounts import per_patient, predictive_amounts, warn
 log = logging.getLogger(__name__)
 
 
-def write_results(plan: RunPlan, models: Sequence[SplitModel], signatures: Signatures) -> None:
+def write_results(plan: RunPlan, models: Sequence[SplitModel], sampler: BagSampler) -> None:
     """Pool the models of all the splits and write the run's files, the one that marks it finished last."""
     tested = np.unique(np.concatenate([split.test for split in plan.splits]))
     scores = pooled(models, plan.splits, len(plan.outcome))[tested]
@@ -41,7 +43,7 @@ def write_results(plan: RunPlan, models: Sequence[SplitModel], signatures: Signa
     slides = slide_table(plan.patients)
     tables = {
         run_files.PREDICTIONS: predictions,
-        run_files.OUTCOMES: plan.outcome.observed(),
+        run_files.OUTCOMES: _outcomes(plan.outcome),
         run_files.SPLITS: pd.concat([part for model in models for part in _roles(plan, model)]),
         run_files.SLIDES: slides,
         run_files.OTHER_SLIDES: _other_slides(plan),
@@ -53,7 +55,11 @@ def write_results(plan: RunPlan, models: Sequence[SplitModel], signatures: Signa
             write_table(plan.folder.path / name, table)
     if plan.folder.path / run_files.SIGNATURES in own:
         with replacing(plan.folder.path / run_files.SIGNATURES) as partial, partial.open("wb") as file:
-            np.save(file, signatures, allow_pickle=False)
+            np.save(file, sampler.of(slides["slide_id"].tolist()), allow_pickle=False)
+    if plan.folder.path / FAMILIARITY in own:
+        familiarity = Familiarity.fit([sampler.sample(patient) for patient in plan.patients])
+        with replacing(plan.folder.path / FAMILIARITY) as partial:
+            partial.write_bytes(familiarity.to_bytes(plan.manifest.id))
 
     amounts = predictive_amounts(plan.outcome, per_patient(slides))
     warnings = [text for text in (warning_about(amounts), uneven_sampling(plan.patients)) if text]
@@ -62,6 +68,13 @@ def write_results(plan: RunPlan, models: Sequence[SplitModel], signatures: Signa
     metrics = _metrics(plan, models, judged.take(tested), scores)
     metrics |= {"within_splits": groups is not None, "predictive_amounts": amounts, "warnings": warnings}
     plan.folder.write_json(run_files.METRICS, metrics)
+
+
+def _outcomes(outcome: Outcome) -> pd.DataFrame:
+    follow_up = outcome.follow_up
+    if follow_up is None or not follow_up.has_competing:
+        return outcome.observed()
+    return outcome.observed().assign(competing=(follow_up.status == COMPETING).astype(int))
 
 
 def _test_groups(plan: RunPlan) -> Any:

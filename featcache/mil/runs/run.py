@@ -1,24 +1,33 @@
-"""A finished run, opened to be applied."""
+"""A finished run or a packaged model, opened to be applied."""
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from featcache.cache.recipe import differences
 from featcache.cache.store import Cache, FeatureSet
-from featcache.mil.data.arrays import ArrayBag
+from featcache.mil.data.arrays import ArrayBag, array_bags
 from featcache.mil.data.twins import signature
+from featcache.mil.explain.scales import ScoreScale, run_scales
 from featcache.mil.runs.checkpoints import read_checkpoint
+from featcache.mil.runs.development import Development
 from featcache.mil.runs.ensemble import Ensemble
-from featcache.mil.runs.folder import RunFolder
+from featcache.mil.runs.familiarity import Familiarity, Rows, sampled_rows
+from featcache.mil.runs.folder import FAMILIARITY, RunFolder
 from featcache.mil.runs.manifest import RunManifest
-from featcache.mil.runs.provenance import Participants
+from featcache.mil.runs.model_folder import ModelFolder, folder_of
+from featcache.mil.runs.provenance import Participants, UnknownParticipants
+from featcache.mil.runs.tables import read_predictions
 from featcache_stats.common.errors import DataError, UsageError, counted
 from featcache_stats.common.options import user_path
+from featcache_stats.common.run_files import PREDICTIONS
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +40,53 @@ class TrainedRun(Ensemble):
     manifest: RunManifest
     participants: Participants
     threshold: float | None  # of two classes, the share of the positive one in training
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        """The out-of-sample scores of its own patients, as far as it holds them."""
+        return read_predictions(self.folder.path / PREDICTIONS)
+
+    @cached_property
+    def development(self) -> Development:
+        return Development.of_run(self.folder)
+
+    @property
+    def scales(self) -> tuple[ScoreScale, ...]:
+        """The colour scales of its heatmaps."""
+        return run_scales(self.predictions, self.classes)
+
+    @cached_property
+    def familiarity(self) -> Familiarity | None:
+        return Familiarity.read(self.folder.path / FAMILIARITY, self.manifest.id)
+
+    def predict(self, bags: Iterable[Any] | Mapping[Any, Any]) -> pd.DataFrame:
+        """Score bags, and place each in the development cohort.
+
+        Parameters
+        ----------
+        bags : list of arrays, or dict of them by name
+            A (patches, features) array or tensor for each patient, or an item of a feature set's `dataset()`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row a bag: `score`, `spread` and `models`, then `percentile`, `group`, for survival the risk at each
+            horizon, and `unfamiliar`.
+
+        Examples
+        --------
+        See `load_model`.
+        """
+        given = list(bags.values() if isinstance(bags, Mapping) else bags) if not hasattr(bags, "ndim") else bags
+        checked = array_bags(given, width=self.width)
+        scores = super().predict([vars(bag) for bag in checked])
+        table = scores.join(self.judge(scores, (bag.features[sampled_rows(len(bag.features))] for bag in checked)))
+        return table.set_axis(list(bags)) if isinstance(bags, Mapping) else table
+
+    def judge(self, scores: pd.DataFrame, samples: Iterable[Rows]) -> pd.DataFrame:
+        """Place rows of scores in the development cohort, given the `sampled_rows` of their bags."""
+        placed = self.development.place(scores)
+        return placed.assign(unfamiliar=self.familiarity.unfamiliar(samples) if self.familiarity else None)
 
     def matching_set(self, cache: Cache, name: str | None = None) -> FeatureSet:
         """Open the set `name`, or else the cache's set that has the run's embedding."""
@@ -70,16 +126,36 @@ class TrainedRun(Ensemble):
         return splits
 
 
-def load_model(path: str | os.PathLike[str], *, device: str = "auto") -> TrainedRun:
-    """Open a finished run as a model that scores and explains bags in memory.
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class PackagedModel(TrainedRun):
+    """A run without its patients, so all of its models score everyone."""
 
-    The bags must hold features from the run's encoder, and the patches that its selection would keep. One that the
-    run was trained on is known by its features, and is scored only by the models that did not see it.
+    folder: ModelFolder
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        return pd.DataFrame({"score": []})
+
+    @cached_property
+    def development(self) -> Development:
+        return self.folder.part("development", Development)
+
+    @property
+    def scales(self) -> tuple[ScoreScale, ...]:
+        return self.development.scales
+
+
+def load_model(path: str | os.PathLike[str], *, device: str = "auto") -> TrainedRun:
+    """Open a finished run or a packaged model, which then scores and explains bags in memory.
+
+    The bags must hold features from the run's encoder, and the patches that its selection would keep. One that a
+    run was trained on is known by its features, and is scored only by the models that did not see it. A
+    packaged model cannot know it.
 
     Parameters
     ----------
     path : str or path
-        A folder written by `fit_mil`.
+        A folder written by `fit_mil` or `package`.
     device : str, default "auto"
         auto, cpu, cuda, cuda:N or mps.
 
@@ -105,14 +181,18 @@ def load_model(path: str | os.PathLike[str], *, device: str = "auto") -> Trained
     >>> model.predict([rng.normal(size=(30, 4))])["models"].tolist()
     [4]
     """
-    folder = RunFolder(user_path(path))
+    folder = folder_of(user_path(path))
     manifest = folder.manifest()
-    if not folder.finished:
+    kind = TrainedRun
+    if isinstance(folder, ModelFolder):
+        folder.verify()
+        kind = PackagedModel
+    elif not folder.finished:
         raise DataError(f"{folder.path} is not finished; give its fit-mil command again to resume it")
     settings = manifest.settings
     shares = folder.metrics()["class_shares"]
     numbers = range(1, manifest.splits + 1)
-    return TrainedRun(
+    return kind(
         predicts=manifest.predicts,
         classes=manifest.classes,
         quantity=next(iter(manifest.outcome["label"]), None) or manifest.outcome["target"] or "Risk",
@@ -124,6 +204,6 @@ def load_model(path: str | os.PathLike[str], *, device: str = "auto") -> Trained
         device=device,
         folder=folder,
         manifest=manifest,
-        participants=Participants(folder),
+        participants=Participants(folder) if kind is TrainedRun else UnknownParticipants(manifest.splits),
         threshold=shares[manifest.classes[1]] if len(shares) == 2 else None,
     )
