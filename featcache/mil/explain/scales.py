@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from featcache_stats.common.arrays import Floats
 
 REACH = 8  # spreads from the centre to either end of a scale
+WIDEST_LOG_ODDS = 2.5  # as a spread; an overconfident run would otherwise draw a probability of 0.99 as neutral
 _NEAREST_CERTAINTY = 2.0**-53  # no double lies nearer to 1
 
 # Neither has the pink of eosin or the purple of haematoxylin, and blue against orange survives colour blindness.
@@ -63,6 +64,8 @@ def run_scales(scores: pd.DataFrame, classes: Sequence[str]) -> tuple[ScoreScale
     for column in shown_scores(classes):
         values = scores[column].dropna().to_numpy(float)
         spread = float(transform(values).std()) if np.ptp(values) else 1.0
+        if classes:
+            spread = min(spread, WIDEST_LOG_ODDS)
         scales.append(ScoreScale(float(transform(values.mean())), spread or 1.0))
     return tuple(scales)
 

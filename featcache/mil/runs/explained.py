@@ -10,7 +10,7 @@ import pandas as pd
 
 from featcache.cache.slide import SlideRecord
 from featcache.cache.store import FeatureSet
-from featcache.mil.data.cohort import Patient, cached_records, require_sound
+from featcache.mil.data.cohort import BagCohort, Patient, cached_records, gather, require_sound
 from featcache.mil.data.selection import BagSlide, select
 from featcache.mil.data.signatures import SlideSignatures
 from featcache.mil.explain.scales import ScoreScale, run_scales
@@ -69,6 +69,11 @@ class ExplainedRun:
     def selected(self, record: SlideRecord) -> BagSlide:
         """Choose a slide's patches as the run does."""
         return select(self.feature_set, record, self.run.manifest.settings.patches, Counter())
+
+    def cohort(self) -> BagCohort:
+        """Return the bags of all the patients."""
+        patch_rules = self.run.manifest.settings.patches
+        return gather(self.feature_set, self.records, self.choice.table, self.choice.rules, patch_rules)
 
     def bag(self, patient: str) -> Patient:
         """Return the bag that `predict` would score, which may have no slide."""

@@ -1,0 +1,1 @@
+"""Looking at slides and cohorts in a browser."""
