@@ -9,11 +9,15 @@ from featcache.synthetic.tissue import GLASS
 Pixels = NDArray[np.uint8]
 
 # The shares of a smear's fields. The rest are sharp and cell-rich, and a mutation shows in a share of those.
-SPARSE, BLURRED = 0.25, 0.2
+SPARSE = 0.25
+BLURRED = 0.2
 SIGNAL = 0.25
 RIM = 2  # fields of glass on each side
 
-_PLASMA, _RED_CELL, _CYTOPLASM, _NUCLEUS = (226, 226, 232), (205, 178, 208), (165, 165, 218), (88, 58, 158)
+_PLASMA = (226, 226, 232)
+_RED_CELL = (205, 178, 208)
+_CYTOPLASM = (165, 165, 218)
+_NUCLEUS = (88, 58, 158)
 _CELL_SPACING = 13  # microns
 _FRACTION_BITS = 4  # OpenCV takes sub-pixel positions as fixed-point numbers
 
@@ -28,9 +32,11 @@ def draw_smear(
     size vary from smear to smear whatever the mutation, and a poor field may show cups in any smear.
     """
     rng = np.random.default_rng(seed)
-    depth, size = rng.uniform(0.9, 1.1), rng.uniform(0.92, 1.08)
+    depth = rng.uniform(0.9, 1.1)
+    size = rng.uniform(0.92, 1.08)
     kinds = rng.permutation(rows * columns).reshape(rows, columns) / (rows * columns)
-    sparse, good = kinds < SPARSE, kinds >= SPARSE + BLURRED
+    sparse = kinds < SPARSE
+    good = kinds >= SPARSE + BLURRED
     cupped = np.where(good, mutated & (kinds >= 1 - SIGNAL * (1 - SPARSE - BLURRED)), rng.random(good.shape) < SIGNAL)
     pixels = np.full(((rows + 2 * RIM) * field, (columns + 2 * RIM) * field, 3), GLASS, np.uint8)
     for row, column in np.ndindex(rows, columns):
@@ -38,7 +44,8 @@ def draw_smear(
         cells = _draw_field(rng, field, mpp, share, size, bool(cupped[row, column]))
         blur = rng.uniform(0.25, 0.45) if good[row, column] or sparse[row, column] else 2.0  # microns
         stained = 255 - depth * (255 - cv2.GaussianBlur(cells, (0, 0), blur / mpp))
-        top, left = (row + RIM) * field, (column + RIM) * field
+        top = (row + RIM) * field
+        left = (column + RIM) * field
         pixels[top : top + field, left : left + field] = stained
     return pixels, good
 
@@ -48,7 +55,7 @@ def _draw_field(rng: np.random.Generator, side: int, mpp: float, share: float, s
     pixels = np.full((side, side, 3), _PLASMA, np.uint8)
 
     def disc(centre: NDArray[np.float64], radius: float, colour: tuple[int, int, int]) -> None:
-        x, y, reach = (round(each / mpp * 2**_FRACTION_BITS) for each in (*centre, radius))
+        x, y, reach = (round(microns / mpp * 2**_FRACTION_BITS) for microns in (*centre, radius))
         cv2.circle(pixels, (x, y), reach, colour, cv2.FILLED, cv2.LINE_AA, _FRACTION_BITS)
 
     steps = np.arange(-rng.uniform(0, _CELL_SPACING), side * mpp + _CELL_SPACING / 2, _CELL_SPACING)
