@@ -54,7 +54,7 @@ def step(scratch: Path) -> Iterator[Row]:
     config = replace(settings.configs[0], epochs=1, epoch_steps=steps, standardise=False)
     task = TrainingTask.of(HEADS["mean"], plan.outcome, [config], 0)
     split = plan.splits[0]
-    bags = Tuner(settings.finetuning, plan.feature_set, plan.patients, device).bags(task, 1, split)
+    (bags,) = Tuner(settings.finetuning, plan.feature_set, plan.patients, device).candidates(task, 1, split)
     plain = ready_step(device)
     ends = []
 

@@ -81,13 +81,12 @@ class PixelBags(Bags):
 
 
 class EmbeddedBags(MemoryBags):
-    """The features of pixel bags whose encoder has finished training, made once."""
+    """The features of pixel bags as their encoder now is, made once. The encoder is free to train on."""
 
     def __init__(self, pixels: PixelBags) -> None:
         with torch.no_grad():
             super().__init__(spooled(pixels.whole()), pixels.sizes.tolist(), pixels.device)
-        self.coords = pixels.coords
-        self._weights = pixels.weights()
+        self._weights = {name: value.detach().cpu().clone() for name, value in pixels.weights().items()}
 
     def weights(self) -> dict[str, Tensor]:
         return self._weights

@@ -40,7 +40,7 @@ def on_patches(sizes: Indices, labels: Indices, split: Split, epochs: int, round
     second = by_class.sum()
     checking = _FORWARD * _sampled(sizes[split.validation], VALIDATION_PATCHES)
     retraining = _FORWARD * second + epochs * (second + checking)
-    return epochs * (first + checking) + (rounds - 1) * retraining + _FORWARD * sizes.sum()
+    return epochs * (first + checking) + (rounds - 1) * retraining + rounds * _FORWARD * sizes.sum()
 
 
 def _sampled(sizes: Indices, most: int | None) -> int:

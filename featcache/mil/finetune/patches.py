@@ -3,17 +3,17 @@ patches that it gets right. Only the training patients' patches are ever chosen 
 """
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from featcache.mil.data.bags import Indices
+from featcache.mil.data.bags import Bags, Indices
 from featcache.mil.data.batches import in_turn
-from featcache.mil.finetune.bags import Feed, PixelBags
+from featcache.mil.finetune.bags import EmbeddedBags, Feed, PixelBags
 from featcache.mil.finetune.stages import TunedPart
 from featcache.mil.heads.registry import HEADS
 from featcache.mil.heads.scaled import ScaledHead
@@ -27,6 +27,9 @@ RATE = 1e-3
 BATCH_SIZE = 16
 PATIENCE = 2
 VALIDATION_PATCHES = 16  # of each patient, evenly spaced
+# The second round's share of the first's learning rates. Its patches are those that already look like their label,
+# mostly by stain or cell size, and at the full rate the encoder unlearns the signal to fit them.
+RETRAINING_SHARE = 0.1
 
 log = logging.getLogger(__name__)
 
@@ -83,20 +86,24 @@ class PatchTraining:
     config: TrainingConfig
     split: Split
     seed: int
-    on_step: Callable[[], None]
 
-    def tune(self, tuned: TunedPart, threshold: float | None, name: str) -> None:
-        """Train `tuned`, and with a `threshold` train it again on the patches that score above that."""
+    def rounds(self, tuned: TunedPart, threshold: float | None, name: str) -> Iterator[Bags]:
+        """Train `tuned`, and yield the patients' bags as it embeds them.
+
+        With a `threshold`, train it on with the patches that score above that, and yield the bags again.
+        """
         owners = np.repeat(np.arange(len(self.sizes)), self.sizes)
         labels = self.objective.labels.numpy()[owners]
-        bags = PixelBags(self.feed, tuned, [1] * len(owners))
+        singles = PixelBags(self.feed, tuned, [1] * len(owners))
         patches = np.flatnonzero(np.isin(owners, self.split.train))
+        drawn = patches[balanced(labels[patches], np.random.default_rng(self.seed))]
         tuned.adapts = True
-        head = self._round(bags, labels, patches[balanced(labels[patches], np.random.default_rng(self.seed))])
+        classifier = self._train(singles, labels, drawn, self.config)
+        yield self._embedded(tuned)
         if threshold is None:
             return
-        head.inverse_temperature.fill_(1)  # the threshold is on the network's own scores, uncalibrated
-        scores = outputs_for(head, bags, in_turn(bags, patches[None], None))[0].softmax(-1).cpu()
+        classifier.inverse_temperature.fill_(1)  # the threshold is on the network's own scores, uncalibrated
+        scores = outputs_for(classifier, singles, in_turn(singles, patches[None], None))[0].softmax(-1).cpu()
         kept = patches[discriminative(scores, torch.from_numpy(labels[patches]), threshold).numpy()]
         if set(labels[kept]) != set(labels[patches]):
             log.warning(
@@ -105,19 +112,29 @@ class PatchTraining:
             return
         left_out = counted(len(self.split.train) - len(set(owners[kept])), "patient")
         log.info("%s: retraining on %d of %d training patches, none from %s", name, len(kept), len(patches), left_out)
-        self._round(bags, labels, kept)
+        slower = replace(
+            self.config,
+            learning_rate=RETRAINING_SHARE * self.config.learning_rate,
+            encoder_rate=RETRAINING_SHARE * self.config.encoder_rate,
+        )
+        self._train(singles, labels, kept, slower)
+        yield self._embedded(tuned)
 
-    def _round(self, bags: PixelBags, labels: Indices, patches: Indices) -> ScaledHead:
+    def _train(self, singles: PixelBags, labels: Indices, patches: Indices, config: TrainingConfig) -> ScaledHead:
+        """Train the encoder on these patches, with a new linear classifier, and return the classifier."""
         starts = np.cumsum(self.sizes) - self.sizes
         validation = np.concatenate(
             [starts[bag] + _evenly(self.sizes[bag], VALIDATION_PATCHES) for bag in self.split.validation]
         )
         objective = _PatchClasses(torch.from_numpy(labels), self.objective.outputs, validation)
-        head, _ = train(
-            HEADS["linear"], bags, objective, self.config,
-            patients=patches[None], validation=validation[None], seeds=[self.seed], on_step=self.on_step,
+        classifier, _ = train(
+            HEADS["linear"], singles, objective, config,
+            patients=patches[None], validation=validation[None], seeds=[self.seed],
         )  # fmt: skip
-        return head
+        return classifier
+
+    def _embedded(self, tuned: TunedPart) -> Bags:
+        return EmbeddedBags(PixelBags(self.feed, tuned, self.sizes.tolist()))
 
 
 def discriminative(probabilities: Tensor, labels: Tensor, threshold: float) -> Tensor:

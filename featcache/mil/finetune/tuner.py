@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -18,12 +18,12 @@ from featcache.encoders.runtime import scaled_batch
 from featcache.mil.data.bags import Bags
 from featcache.mil.data.cohort import Patient
 from featcache.mil.finetune import estimate
-from featcache.mil.finetune.bags import EmbeddedBags, Feed, PixelBags
+from featcache.mil.finetune.bags import Feed, PixelBags
 from featcache.mil.finetune.config import FinetuneConfig
 from featcache.mil.finetune.inputs import CachedPixels, read_ahead, spooled
 from featcache.mil.finetune.patches import BATCH_SIZE, PatchTraining, patch_config
 from featcache.mil.finetune.stages import TunedPart, divide
-from featcache.mil.training.cross_validation import TrainingTask
+from featcache.mil.training.cross_validation import SplitModel, TrainingTask, fit_group
 from featcache.mil.training.objectives import CrossEntropyObjective
 from featcache.progress import duration, progress_bar
 from featcache_stats.common.errors import UsageError, counted
@@ -100,12 +100,16 @@ class Tuner:
             counted(len(splits), "split"), self._feed.device, duration(seconds),
         )  # fmt: skip
 
-    def bags(self, task: TrainingTask, number: int, split: Split, on_step: Callable[[], None] = lambda: None) -> Bags:
-        """The bags to train this split's head on: with an encoder yet to train, or embedded by one tuned on patches."""
+    def candidates(self, task: TrainingTask, number: int, split: Split) -> Iterator[Bags]:
+        """Yield the bags to train this split's head on.
+
+        End to end, their encoder is yet to train. Otherwise they are embedded after each round of patch training.
+        """
         config = self._config
         tuned = copy.deepcopy(self._untuned)
         if config.finetune == "end-to-end":
-            return self._pixel_bags(tuned)
+            yield self._pixel_bags(tuned)
+            return
         training = PatchTraining(
             self._feed,
             np.array(self._sizes),
@@ -113,13 +117,38 @@ class Tuner:
             patch_config(config.patch_epochs, config.encoder_rate),
             split,
             task.seed_of(number),
-            on_step,
         )
-        training.tune(tuned, config.score_threshold if config.finetune == "gdmil" else None, f"Split {number}")
-        return EmbeddedBags(self._pixel_bags(tuned))
+        threshold = config.score_threshold if config.finetune == "gdmil" else None
+        for bags in training.rounds(tuned, threshold, f"Split {number}"):
+            bags.coords = self._coords
+            yield bags
+
+    def fit(self, task: TrainingTask, number: int, split: Split) -> SplitModel:
+        """Train this split's encoder and head. GDMIL's second round is kept only if its head validates better."""
+        models = [fit_group(task, bags, {number: split})[0] for bags in self.candidates(task, number, split)]
+        return models[_best_round(models)]
+
+    def bags(self, task: TrainingTask, number: int, split: Split) -> Bags:
+        """The bags of the model that `fit` returns."""
+        candidates = list(self.candidates(task, number, split))
+        if len(candidates) == 1:
+            return candidates[0]
+        return candidates[_best_round([fit_group(task, bags, {number: split})[0] for bags in candidates])]
 
     def saved(self, weights: Mapping[str, Tensor]) -> Bags:
         """The bags as the encoder with these tuned weights sees them."""
         tuned = copy.deepcopy(self._untuned).requires_grad_(False)
         tuned.load_weights(weights)
         return self._pixel_bags(tuned)
+
+
+def _best_round(models: Sequence[SplitModel]) -> int:
+    """Choose by the loss of whole patients. That of single patches can fall while the head's features get worse."""
+    losses = [model.curve.best_loss for model in models]
+    best = int(np.argmin(losses))
+    if len(models) > 1:
+        log.info(
+            "Split %d: the validation loss is %.3g before retraining and %.3g after, so the %s encoder is kept",
+            models[0].number, *losses, "retrained" if best else "first",
+        )  # fmt: skip
+    return best

@@ -21,7 +21,7 @@ def cache(tmp_path_factory):
 
 
 def bags_of(cache, **options):
-    return tuner_of(cache, **options).bags(None, 1, None)
+    return next(tuner_of(cache, **options).candidates(None, 1, None))
 
 
 @pytest.mark.parametrize("freeze", [False, True])

@@ -112,12 +112,12 @@ def test_random_labels_on_recognisable_patients_stay_at_chance(tmp_path, mode):
 
 @pytest.mark.slow
 def test_an_encoder_tuned_on_every_patient_would_be_caught(tmp_path, monkeypatch):
-    honest = Tuner.bags
+    honest = Tuner.candidates
 
     def leaking(self, task, number, split):
         return honest(self, task, number, replace(split, train=np.arange(40)))
 
-    monkeypatch.setattr(Tuner, "bags", leaking)
+    monkeypatch.setattr(Tuner, "candidates", leaking)
     assert null_auc(tmp_path, "gdmil", range(2)) > 0.65
 
 
