@@ -119,7 +119,7 @@ def _usage(manifest: RunManifest, development: Development, about: Mapping[str, 
         yield f"- `positive` is a score of {cut_off.value:.4g} {side} ({cut_off.purpose})."
     if about["tells_unfamiliar"]:
         yield (
-            f"- `unfamiliar` marks features unlike the cohort's, whose score should not be trusted. About "
+            f"- `unfamiliar` marks features unlike the cohort's, whose score should not be trusted. Up to "
             f"{FALSE_ALARMS:.0%} of patients like its own are marked, and not every slide of another kind is."
         )
     else:

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,20 +17,22 @@ from scipy.special import stdtrit
 from featcache.cache.store import FeatureSet
 from featcache.mil.data.cohort import Patient
 from featcache.mil.data.signatures import SlideSignatures
+from featcache.mil.runs.ellipsoids import Ellipsoids, Rows, shared_clusters
 from featcache_stats.common.arrays import Flags, Floats, Ints
 from featcache_stats.common.errors import DataError
 
-FALSE_ALARMS = 0.03  # the share of new patients like the cohort's own that is called unfamiliar
+FALSE_ALARMS = 0.04  # at most, the share of new patients like the cohort's own that is called unfamiliar
 
-# Models store what these give, so a change to the first changes their format.
-_SAMPLE = 64  # patches of a bag
-_PATCH_AXES = 32
-_MEAN_AXES = 20
+_SAMPLE = 64  # patches of a bag; stored limits depend on it
+_AXES = 20
+_CLUSTERS = 24
+_PATIENTS_A_CLUSTER = 8
 _PATIENTS_AN_AXIS = 4  # with more axes than this allows, they would span single patients' features
-_FITTED_ROWS = 6000
+_FITTED_ROWS = 12_000
+_FITTED_VALUES = 6_000_000
+_FEW_PATIENTS = 100
 _FOLDS = 5
-
-Rows = NDArray[np.floating[Any]]
+_BAGS_AT_ONCE = 32
 
 
 def sampled_rows(patches: int) -> Ints:
@@ -62,63 +65,35 @@ class BagSampler(SlideSignatures):
         return np.concatenate([self._samples[slide.id] for slide in patient.slides])
 
 
-@dataclass(frozen=True, eq=False)
-class _Ellipsoid:
-    """Probabilistic PCA: a variance along each leading axis, and a last one for all other directions."""
-
-    centre: Rows  # (d,)
-    axes: Rows  # (d, k)
-    variances: Rows  # (k + 1,)
-
-    @classmethod
-    def fit(cls, rows: Rows, count: int) -> Self:
-        centre = rows.mean(0)
-        centred = rows - centre
-        # No row outweighs a typical one, so that an outlier neither widens the ellipsoid nor becomes an axis.
-        lengths = np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-20)
-        centred *= np.minimum(1, np.median(lengths) / lengths)
-        width = rows.shape[1]
-        count = min(count, width // 2, len(rows) // 2)
-        basis = np.random.default_rng(0).standard_normal((width, min(count + 12, width)), np.float32)
-        for _ in range(3):  # subspace iteration, since a whole decomposition of wide features takes seconds
-            basis = np.linalg.qr(centred.T @ (centred @ basis))[0]
-        projected = (centred @ basis).astype(float)
-        variances, rotation = np.linalg.eigh(projected.T @ projected / len(rows))
-        leading = variances[::-1][:count]
-        total = float(np.square(centred).sum(1).mean())
-        rest = (total - leading.sum()) / (width - count)
-        axes = (basis @ rotation[:, ::-1][:, :count]).astype(np.float32)
-        return cls(centre, axes, np.maximum(np.r_[leading, rest], 1e-4 * total / width + 1e-20))
-
-    def log_distances(self, rows: Rows) -> Floats:
-        """The logarithm of each row's squared Mahalanobis distance."""
-        centred = rows - self.centre
-        along = centred @ self.axes
-        across = np.square(centred - along @ self.axes.T).sum(1, dtype=float)
-        return np.asarray(np.log(np.square(along) @ (1 / self.variances[:-1]) + across / self.variances[-1] + 1e-12))
-
-
-def _fit_ellipsoids(samples: Sequence[Rows], patients: int) -> tuple[_Ellipsoid, _Ellipsoid]:
-    """One for patches and one for the means of bags, with the axes that a cohort of `patients` allows."""
-    allowed = patients // _PATIENTS_AN_AXIS
-    share = max(1, _FITTED_ROWS // len(samples))
-    patches = np.concatenate([sample[:: -(-len(sample) // share)] for sample in samples], dtype=np.float32)
+def _fit_ellipsoids(samples: Sequence[Rows], patients: int) -> tuple[Ellipsoids, Ellipsoids]:
+    """Those of patches and the one of bags' means, with the detail that a cohort of `patients` allows."""
+    axes = min(_AXES, patients // _PATIENTS_AN_AXIS)
+    share = max(1, min(_FITTED_ROWS, _FITTED_VALUES // samples[0].shape[1]) // len(samples))
+    taken = [sample[:: -(-len(sample) // share)] for sample in samples]
+    patches = np.concatenate(taken, dtype=np.float32)
+    owners = np.repeat(np.arange(len(taken)), list(map(len, taken)))
+    clusters = shared_clusters(patches, owners, min(_CLUSTERS, patients // _PATIENTS_A_CLUSTER), axes)
     means = np.stack([sample.mean(0, np.float32) for sample in samples])
-    return _Ellipsoid.fit(patches, min(_PATCH_AXES, allowed)), _Ellipsoid.fit(means, min(_MEAN_AXES, allowed))
+    return Ellipsoids.fit(clusters, axes), Ellipsoids.fit([means], axes)
 
 
-def _measures(patches: _Ellipsoid, means: _Ellipsoid, samples: Iterable[Rows]) -> Floats:
+def _measures(patches: Ellipsoids, means: Ellipsoids, samples: Iterable[Rows]) -> Floats:
     """(bags, 2): how far a bag's patches lie, and how far their mean does."""
-    bags = (sample.astype(np.float32) for sample in samples)
-    return np.array([(patches.log_distances(bag).mean(), means.log_distances(bag.mean(0)[None])[0]) for bag in bags])
+    parts = []
+    remaining = iter(samples)
+    while bags := [sample.astype(np.float32) for sample in islice(remaining, _BAGS_AT_ONCE)]:
+        sizes = np.array(list(map(len, bags)))
+        totals = np.add.reduceat(patches.remoteness(np.concatenate(bags)), sizes.cumsum() - sizes)
+        parts.append(np.column_stack([totals / sizes, means.remoteness(np.stack([bag.mean(0) for bag in bags]))]))
+    return np.concatenate(parts)
 
 
 @dataclass(frozen=True, eq=False)
 class Familiarity:
     """A bag is unfamiliar when the weighted sum of its two measures passes the `limit`."""
 
-    patches: _Ellipsoid
-    means: _Ellipsoid
+    patches: Ellipsoids
+    means: Ellipsoids
     weights: Floats
     limit: float
 
@@ -134,10 +109,10 @@ class Familiarity:
         held_out = np.concatenate(parts)
         weights = 1 / np.maximum(held_out.std(0), 1e-6)
         distances = np.sort(held_out @ weights)
-        conformal = distances[min(count, math.ceil((count + 1) * (1 - FALSE_ALARMS))) - 1]
-        # Few patients have no such order statistic, and then Student's prediction limit is the higher.
-        margin = stdtrit(count - 1, 1 - FALSE_ALARMS) * math.sqrt(1 + 1 / count)
-        limit = max(conformal, distances.mean() + margin * distances.std(ddof=1))
+        limit = distances[min(count, math.ceil((count + 1) * (1 - FALSE_ALARMS))) - 1]
+        if count < _FEW_PATIENTS:  # that order statistic is then unsteady, so Student's prediction limit backs it
+            margin = stdtrit(count - 1, 1 - FALSE_ALARMS) * math.sqrt(1 + 1 / count)
+            limit = max(limit, distances.mean() + margin * distances.std(ddof=1))
         return cls(*_fit_ellipsoids(samples, count), weights, math.ceil(100 * limit + 0.5) / 100)
 
     def unfamiliar(self, samples: Iterable[Rows]) -> Flags:
@@ -160,7 +135,7 @@ class Familiarity:
             with safe_open(path, "np") as file:
                 about = json.loads((file.metadata() or {})["featcache"])
                 patches, means = (
-                    _Ellipsoid(*(file.get_tensor(f"{part}.{name}") for name in ("centre", "axes", "variances")))
+                    Ellipsoids(*(file.get_tensor(f"{part}.{name}") for name in ("centres", "axes", "variances")))
                     for part in ("patches", "means")
                 )
                 return (

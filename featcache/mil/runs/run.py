@@ -18,8 +18,9 @@ from featcache.mil.data.twins import signature
 from featcache.mil.explain.scales import ScoreScale, run_scales
 from featcache.mil.runs.checkpoints import read_checkpoint
 from featcache.mil.runs.development import Development
+from featcache.mil.runs.ellipsoids import Rows
 from featcache.mil.runs.ensemble import Ensemble
-from featcache.mil.runs.familiarity import Familiarity, Rows, sampled_rows
+from featcache.mil.runs.familiarity import Familiarity, sampled_rows
 from featcache.mil.runs.folder import FAMILIARITY, RunFolder
 from featcache.mil.runs.manifest import RunManifest
 from featcache.mil.runs.model_folder import ModelFolder, folder_of

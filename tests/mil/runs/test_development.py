@@ -39,4 +39,4 @@ def test_few_patients_of_any_width_raise_few_false_alarms(patients, width):
     familiarity = Familiarity.fit(bags(patients))
     assert familiarity.unfamiliar(bags(150)).mean() <= 0.05
     assert familiarity.unfamiliar(bags(30, shift=4 * rng.choice([-1, 1], width))).mean() >= 0.9
-    assert familiarity.means.axes.shape[1] <= patients // 4
+    assert familiarity.means.axes.shape[-1] <= patients // 4
