@@ -31,6 +31,7 @@ _PATIENTS_AN_AXIS = 4  # with more axes than this allows, they would span single
 _FITTED_ROWS = 12_000
 _FITTED_VALUES = 6_000_000
 _FEW_PATIENTS = 100
+_STEADY_SPREAD = 60  # patients; fewer say so little of their own spread that a smaller share is aimed at
 _FOLDS = 5
 _BAGS_AT_ONCE = 32
 
@@ -111,7 +112,8 @@ class Familiarity:
         distances = np.sort(held_out @ weights)
         limit = distances[min(count, math.ceil((count + 1) * (1 - FALSE_ALARMS))) - 1]
         if count < _FEW_PATIENTS:  # that order statistic is then unsteady, so Student's prediction limit backs it
-            margin = stdtrit(count - 1, 1 - FALSE_ALARMS) * math.sqrt(1 + 1 / count)
+            share = FALSE_ALARMS * min(1, count / _STEADY_SPREAD)
+            margin = stdtrit(count - 1, 1 - share) * math.sqrt(1 + 1 / count)
             limit = max(limit, distances.mean() + margin * distances.std(ddof=1))
         return cls(*_fit_ellipsoids(samples, count), weights, math.ceil(100 * limit + 0.5) / 100)
 
