@@ -10,6 +10,7 @@ from featcache.cache.store import Cache, FeatureSet
 from featcache.commands.demo import demo
 from featcache.commands.doctor import doctor
 from featcache.commands.encoders import list_encoders
+from featcache.commands.explore import explore
 from featcache.commands.export import export
 from featcache.commands.extract import extract
 from featcache.commands.fit_mil import fit_mil
@@ -17,9 +18,11 @@ from featcache.commands.fit_selector import fit_selector
 from featcache.commands.heatmap import heatmap
 from featcache.commands.import_features import import_features
 from featcache.commands.info import info
+from featcache.commands.package import package
 from featcache.commands.predict import predict
 from featcache.commands.remove import remove
 from featcache.commands.verify import verify
+from featcache.commands.view import view
 from featcache.study.command import run
 from featcache_stats import __version__
 from featcache_stats.api import compare_clinical
@@ -50,6 +53,7 @@ __all__ = [
     "compare_clinical",
     "demo",
     "doctor",
+    "explore",
     "export",
     "extract",
     "fit_mil",
@@ -59,10 +63,12 @@ __all__ = [
     "info",
     "list_encoders",
     "load_model",
+    "package",
     "predict",
     "remove",
     "run",
     "verify",
+    "view",
 ]
 
 

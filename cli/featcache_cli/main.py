@@ -12,8 +12,8 @@ from featcache_stats.common.spelling import on_command_line
 
 # In the order of the help page. Each is the module of the same name, which holds a `command`.
 COMMANDS = (
-    "demo", "extract", "fit-mil", "compare-clinical", "predict", "heatmap", "run", "fit-selector",
-    "info", "verify", "remove", "import", "export", "encoders", "doctor",
+    "demo", "extract", "fit-mil", "compare-clinical", "package", "predict", "heatmap", "explore", "view", "run",
+    "fit-selector", "info", "verify", "remove", "import", "export", "encoders", "doctor",
 )  # fmt: skip
 
 

@@ -23,6 +23,7 @@ from featcache_stats.common.spelling import spelled
 if TYPE_CHECKING:
     from featcache.extraction import dry_run, notices, plan, planning, run, slide_list, triage
     from featcache.mil.runs import folder as run_folder
+    from featcache.mil.runs import model_folder
     from featcache.selector import model as selector_model
     from featcache.slides import sources
 else:
@@ -33,7 +34,7 @@ else:
     run = deferred("featcache.extraction.run")
     slide_list = deferred("featcache.extraction.slide_list")
     triage = deferred("featcache.extraction.triage")
-    run_folder = deferred("featcache.mil.runs.folder")
+    model_folder = deferred("featcache.mil.runs.model_folder")
     selector_model = deferred("featcache.selector.model")
     sources = deferred("featcache.slides.sources")
 
@@ -87,7 +88,7 @@ class ExtractOptions(Options):
         ge=1,
     )
     like: Location | None = option(
-        "Copy the recipe that this run was trained on, with its --max-patches.", None, metavar="RUN", path=True
+        "Copy the recipe that this run or model was trained on, with its --max-patches.", None, metavar="RUN", path=True
     )
     slide_mpp: float | None = option(
         "The µm/px of slides that do not state theirs.", None, metavar="MPP", ge=PLAUSIBLE_MPP[0], le=PLAUSIBLE_MPP[1]
@@ -243,7 +244,7 @@ def make_plans(options: ExtractOptions) -> "list[plan.Plan]":
 def _run_to_copy(path: Path) -> "run_folder.RunFolder":
     """A run of several labels holds a run for each, all of one recipe."""
     candidates = (path / SETTINGS, *sorted(path.glob(f"*/{SETTINGS}")))
-    return run_folder.RunFolder(next((file.parent for file in candidates if file.exists()), path))
+    return model_folder.folder_of(next((file.parent for file in candidates if file.exists()), path))
 
 
 def _recipe_to_copy(options: ExtractOptions) -> Recipe:
