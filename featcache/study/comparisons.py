@@ -24,6 +24,7 @@ _COMPARISON_KEYS = keys_of(CompareOptions) - keys_of(TableOptions, OutcomeOption
 _EXTERNAL_KEYS = keys_of(TableOptions, SlideOptions) - SET_BY_STUDY | {
     *OF_A_COHORT,
     "cache",
+    "import",
     "outcomes",
     "shared_ids",
     "site",
@@ -86,7 +87,8 @@ class External:
         section.allow(_EXTERNAL_KEYS)
         if not {"table", "where"} & section.values.keys():
             section.refuse("say who its patients are, with table or where")
-        if "slides" in section.values and "cache" not in section.values:
+        has_files = not {"slides", "import"}.isdisjoint(section.values)
+        if has_files and "cache" not in section.values:
             section.refuse("its slides need a cache of their own, since they may share names with the study's")
         if "table" not in section.values:
             inherited = {key: value for key, value in study.section("cohort").values.items() if key != "where"}
@@ -95,7 +97,7 @@ class External:
         self._out = out / "external" / section.name
         self._cache = section.location("cache", cache)
         self._features = features if self._cache == cache else features.elsewhere(section, self._cache)
-        self._extracts = self._cache == cache or "slides" in section.values
+        self._extracts = self._cache == cache or has_files
         self._outcomes = {outcome.name: outcome for outcome in study.group("outcomes")}
         section.section("outcomes").allow(self._outcomes)
         self._outcomes |= {outcome.name: outcome for outcome in section.group("outcomes")}

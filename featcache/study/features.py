@@ -8,9 +8,11 @@ from typing import Any
 
 from featcache.commands.extract import ExtractOptions
 from featcache.commands.fit_selector import SelectorOptions
+from featcache.commands.import_features import ImportOptions
 from featcache.encoders.resolve import resolve
 from featcache.study.extraction import Extract
 from featcache.study.file import Section, keys_of
+from featcache.study.importing import Import
 from featcache.study.stamps import Stamp
 from featcache.study.steps import FitSelector, Step
 
@@ -31,14 +33,17 @@ class FeatureSteps:
         if not sections and "slides" in study.values:
             sections = [Section(study.file, ("features", "resnet18"), {})]
         self.sections = {section.name: self._completed(section, study) for section in sections}
-        self._sets: dict[str, Extract] = {}
+        self._sets: dict[str, Extract | Import] = {}
         self._selectors: dict[str, FitSelector] = {}
         self._asked: set[tuple[str, ...]] = set()
         self.steps: list[Step] = []
 
     @staticmethod
     def _completed(section: Section, study: Section) -> Section:
-        section.allow(keys_of(ExtractOptions) - SET_BY_STUDY)
+        if "import" in section.values:
+            section.allow({"import", "encoder", "slide_mpp"})
+            return section
+        section.allow(keys_of(ExtractOptions) - SET_BY_STUDY | {"import"})
         if isinstance(section.values.get("encoder"), list):
             section.refuse("give each encoder a section of its own; sections with the same options share one read")
         defaults = {"encoder": section.name}
@@ -56,6 +61,16 @@ class FeatureSteps:
             else replace(section, values=_without(section.values, OF_A_COHORT) | own)
             for name, section in self.sections.items()
         }
+        other.sections = {name: section for name, section in other.sections.items() if "import" not in section.values}
+        if "import" in cohort.values:
+            own = {key: value for key, value in cohort.values.items() if key in ("import", "slide_mpp")}
+            other.sections |= {
+                name: replace(cohort, values=_without(section.values, ["slide_mpp"]) | own)
+                for name, section in self.sections.items()
+                if "import" in section.values
+            }
+            if sum("import" in section.values for section in other.sections.values()) != 1:
+                cohort.refuse("import needs a study with exactly one imported set, whose features these are")
         other._cache = cache
         other._prefix = f"{cohort.name}/"
         other._sets = {}
@@ -63,9 +78,11 @@ class FeatureSteps:
         return other
 
     def of_set(self, name: str, among: Iterable[str] = ()) -> list[Step]:
-        """Return the step of a set, which one that was imported lacks. Sets `among` may share its read."""
+        """Return the step of a set, unless only the cache knows it. Sets `among` may share its read."""
         if name not in self.sections:
             return []
+        if name not in self._sets and "import" in self.sections[name].values:
+            self._add_import(name)
         if name not in self._sets:
             self._add_extraction(
                 self.sections[name], [self.sections[other] for other in among if other in self.sections]
@@ -75,13 +92,22 @@ class FeatureSteps:
     def encoder_folder(self, name: str) -> str | None:
         """The folder of a set's encoder, if it has one: a recipe cannot say where that is."""
         section = self.sections.get(name)
-        encoder = section and section.resolved("encoder", section.values["encoder"])
+        encoder = section and section.resolved("encoder", section.values.get("encoder"))
         return encoder if encoder and Path(encoder).is_absolute() else None
 
     def _ask(self, section: Section) -> None:
         if section.title in self._asked:
             section.refuse("it needs itself, by way of selector, from_pixels or features")
         self._asked.add(section.title)
+
+    def _add_import(self, name: str) -> None:
+        section = self.sections[name]
+        options = section.options(ImportOptions, folder=section.location("import", ""), cache=self._cache, name=name)
+        step = Import(self._prefix + name, (), options, Stamp(self._out / "imports" / f"{self._prefix}{name}"))
+        with section.blamed():
+            step.check()
+        self._sets[name] = step
+        self.steps.append(step)
 
     def _add_extraction(self, section: Section, others: list[Section]) -> None:
         self._ask(section)

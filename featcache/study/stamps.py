@@ -13,6 +13,7 @@ from featcache_stats.clinical.gdc import VISITS_FILE
 from featcache_stats.common.options import Location, Options
 from featcache_stats.common.outputs import OutputKind, head_matches
 
+NEW = "it has not been made"
 _STAMP = OutputKind("a study's stamp", recognise=head_matches(r'\{"inputs": \{'))
 
 
@@ -62,15 +63,22 @@ class Stamp:
         return dict(self._stored().get("facts", {}))
 
     def changes(self, inputs: Mapping[str, Any], unstated: Collection[str] = ()) -> list[str]:
-        """Say what has changed. Of the options left `unstated`, only those count that were stated last time."""
+        """Say what has changed, among the inputs or else in the output."""
+        if not self.output.exists():
+            return [NEW]
+        if changed := self.changed_inputs(inputs, unstated):
+            return changed
+        return [] if self._stored()["output"] == content_hash(self.output) else ["its files were altered"]
+
+    def changed_inputs(self, inputs: Mapping[str, Any], unstated: Collection[str] = ()) -> list[str]:
+        """Of the options left `unstated`, only those count that were stated last time."""
         stored = self._stored()
-        if "inputs" not in stored or not self.output.exists():
-            return ["it has not been made"]
+        if "inputs" not in stored:
+            return [NEW]
         # The first stamps did not list what was left unstated, so all that they hold may have been stated.
         stated_before = stored["inputs"].keys() - set(stored.get("unstated", ()))
         compared = (name for name in inputs if name not in unstated or name in stated_before)
-        changed = [f"{name} changed" for name in compared if stored["inputs"].get(name) != digest(inputs[name])]
-        return changed or ([] if stored["output"] == content_hash(self.output) else ["its files were altered"])
+        return [f"{name} changed" for name in compared if stored["inputs"].get(name) != digest(inputs[name])]
 
     def check(self) -> None:
         _STAMP.check(self.path)
