@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from featcache_stats import scores
     from featcache_stats.clinical import patients
     from featcache_stats.comparison import analysis, cohort, reference
+    from featcache_stats.comparison.manuscript import files as manuscript
     from featcache_stats.comparison.report import folder, writing
 else:
     scores = deferred("featcache_stats.scores")
@@ -22,6 +23,7 @@ else:
     analysis = deferred("featcache_stats.comparison.analysis")
     cohort = deferred("featcache_stats.comparison.cohort")
     reference = deferred("featcache_stats.comparison.reference")
+    manuscript = deferred("featcache_stats.comparison.manuscript.files")
     folder = deferred("featcache_stats.comparison.report.folder")
     writing = deferred("featcache_stats.comparison.report.writing")
 
@@ -46,6 +48,9 @@ class CompareOptions(AnalysisOptions, OutcomeOptions, TableOptions):
         None,
         metavar="DIR",
         path=True,
+    )
+    manuscript: bool = option(
+        "Also write manuscript/: figures as PDF and PNG, and tables, Methods and checklists as Word and LaTeX.", False
     )
 
     def __post_init__(self) -> None:
@@ -95,7 +100,9 @@ def compare_clinical(options: CompareOptions) -> ComparisonResult:
     comparison = analysis.analyse(
         table, given, _part(OutcomeOptions, options), _part(AnalysisOptions, options), development
     )
-    return ComparisonResult.of(comparison, writing.write_report(comparison, out))
+    for_journal = manuscript.make_files(comparison, options.reference) if options.manuscript else {}
+    report = writing.write_report(comparison, out, for_journal)
+    return ComparisonResult.of(comparison, report, out / folder.MANUSCRIPT if options.manuscript else None)
 
 
 def check_columns(options: CompareOptions, score_names: Sequence[str]) -> None:

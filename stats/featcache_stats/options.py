@@ -92,6 +92,12 @@ class AnalysisOptions(Options):
     impute: int = option(
         "Impute missing covariates this many times, such as 20, and pool the results.", 0, metavar="N", ge=0, le=200
     )
+    relabel: Sequence[Any] = option(
+        "Words for the report: COL=TEXT, COL:LEVEL=TEXT, score=TEXT or outcome=TEXT (from Python, also a dict).",
+        (),
+        metavar="NAME=TEXT",
+    )
+    one_of_several: bool = option("Other scores were tried on these patients too, and the report should say so.", False)
     bootstrap: int = option("The number of bootstrap draws.", 10_000, metavar="N", ge=1, le=1_000_000)
     seed: int = option("The seed of the draws.", 0, ge=0)
 

@@ -89,7 +89,9 @@ def read_scores(source: Any, id_names: Sequence[str] = ()) -> Scores:
         runs = sorted(file.parent for file in path.glob(f"*/{PREDICTIONS}"))
         advice = f"name one of the runs in it, such as {runs[0]}" if runs else "give the folder of a finished fit-mil"
         raise DataError(f"{source}: this folder has no {PREDICTIONS}; {advice}")
-    return _from_table(folder.stem, path / PREDICTIONS if path.is_dir() else source, id_names)
+    if path.is_dir():  # such as a study's chosen scores, which have splits and no models
+        return replace(_from_table(folder.stem, path / PREDICTIONS, id_names), run=folder)
+    return _from_table(folder.stem, source, id_names)
 
 
 def read_named_scores(given: Iterable[Any], clinical: PatientTable, id_names: Sequence[str]) -> list[Scores]:

@@ -118,6 +118,7 @@ def analyse(
     _judge_predictions(comparison)
     _judge_score(comparison)
     _test_added_value(comparison)
+    _note_selection(comparison)
     comparison.tables = {name: frame for name, frame in comparison.tables.items() if len(frame.columns)}
     comparison.record = _record(comparison)
     return comparison
@@ -128,13 +129,15 @@ def _describe_patients(comparison: Comparison) -> None:
     axis = comparison.evaluator.axis
     comparison.tables["exclusions"] = describe.exclusions(cohort, comparison.rows)
     comparison.tables["cohort"] = describe.characteristics(cohort, axis)
-    comparison.tables["groups"], comparison.charts["survival"] = risk_groups.describe_groups(cohort, axis)
 
 
 def _judge_groups(comparison: Comparison, table: PatientTable) -> None:
     row = comparison.main.complete_cases
     subgroups = effects.subgroups(row, table, comparison.settings.subgroup, comparison.evaluator, comparison.notes)
     comparison.tables |= {"subgroups": subgroups} | effects.risk_group_tables(row, comparison.evaluator.axis)
+    ratios = comparison.tables.get("hazard_ratios", pd.DataFrame())
+    groups = risk_groups.describe_groups(row.cohort, comparison.evaluator.axis, ratios)
+    comparison.tables["groups"], comparison.charts["survival"] = groups
     comparison.charts["subgroups"] = list(effects.subgroup_forests(row, subgroups))
 
 
@@ -152,7 +155,9 @@ def _judge_predictions(comparison: Comparison) -> None:
     forecast = comparison.forecast = next((forecast for forecast in made if forecast.row is main), None)
     comparison.tables["validation" if reference else "predictions"] = forecasts.measures(made, evaluator)
     comparison.tables["calibration"] = forecasts.calibration(forecast) if forecast else pd.DataFrame()
-    comparison.charts["predictions"] = list(curves.of_forecast(forecast)) if forecast else []
+    horizon = thresholds.horizon_of(comparison.cohort, evaluator)
+    marked = {horizon.label: comparison.threshold.value} if horizon and comparison.threshold else {}
+    comparison.charts["predictions"] = curves.of_forecast(forecast, marked) if forecast else []
     if forecast:
         clinical, combined = forecast.predictions
         risks = patient_risks(forecast.outcome, forecast.horizons, combined, clinical if main.names else None)
@@ -163,7 +168,7 @@ def _judge_score(comparison: Comparison) -> None:
     cohort = comparison.cohort
     comparison.tables["score"] = performance.of_score(cohort, comparison.threshold, comparison.evaluator)
     comparison.tables["paired"] = performance.between_scores(cohort, comparison.evaluator, comparison.notes)
-    comparison.charts["predictions"] += curves.of_score(cohort.own_outcome, cohort.score)
+    comparison.charts["predictions"] += curves.of_score(cohort, comparison.evaluator)
     comparison.tables |= thresholds.tables(cohort, comparison.threshold, comparison.evaluator)
     comparison.charts["predictions"] += thresholds.charts(cohort, comparison.evaluator)
 
@@ -186,13 +191,28 @@ def _test_added_value(comparison: Comparison) -> None:
     tables["imputation"] = imputed.against_complete_cases(rows)
     tables["power"] = effects.detectable_effects(rows)
     estimates.note_doubts(rows, tables["coefficients"], tables["proportional_hazards"], comparison.notes)
-    comparison.charts["forest"] = list(curves.forest(comparison.table, metric))
+    comparison.charts["forest"] = list(curves.forest(comparison.table, rows))
+    comparison.charts["ratios"] = list(curves.ratio_forest(tables["coefficients"], comparison.main))
 
     own = Interval(*tables["score"].filter(like="value").iloc[0]) if len(tables["score"]) else None
     gain = gains[rows.index(comparison.main)]
     comparison.finding = finding(comparison.main, comparison.headline["verdict"], gain, own)
     if comparison.headline["verdict"] == "not shown":
         comparison.finding += effects.power_sentence(comparison.main, tables["power"])
+
+
+def _note_selection(comparison: Comparison) -> None:
+    paired = comparison.tables["paired"]
+    if comparison.settings.one_of_several:
+        comparison.notes.append(
+            "This score is one of several that were tried on these patients. If it is reported for being the best of "
+            "them, its figures and p-values are optimistic."
+        )
+    elif len(paired) and (paired.difference > 0).all():
+        comparison.notes.append(
+            f"This score is the best of the {len(paired) + 1} that were given. If it is under test for that reason, "
+            "its figures and p-values are optimistic."
+        )
 
 
 def _record(comparison: Comparison) -> Reference:
@@ -212,4 +232,6 @@ def _record(comparison: Comparison) -> Reference:
         strata=tuple(comparison.settings.strata),
         direction=comparison.settings.direction,
         target=comparison.threshold.target if comparison.threshold else None,
+        labels=comparison.cohort.labels.texts,
+        training=comparison.cohort.training,
     )

@@ -1,8 +1,8 @@
 """The patients of a comparison, with their outcome, scores and variables, and an account of those left out."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
@@ -10,9 +10,12 @@ from featcache_stats.clinical.cells import category_key, name_key
 from featcache_stats.clinical.patients import PatientTable, merged
 from featcache_stats.common.errors import DataError, examples
 from featcache_stats.comparison.covariates import read_covariate, read_sets, set_label
+from featcache_stats.comparison.endpoints import endpoint_name
+from featcache_stats.comparison.labels import OF_OUTCOME, OF_SCORE, Labels, laid_over, read_labels
 from featcache_stats.comparison.notes import Notes
 from featcache_stats.comparison.orientation import Score, orient
 from featcache_stats.comparison.reference import SCORE, Reference
+from featcache_stats.comparison.training import Training
 from featcache_stats.models.terms import Term
 from featcache_stats.options import AnalysisOptions, OutcomeOptions
 from featcache_stats.outcomes import Outcome, read_outcomes
@@ -36,6 +39,32 @@ class Cohort:
     site_origin: str | None = None
     amounts: pd.DataFrame | None = None  # of tissue
     reference: Reference | None = None
+    labels: Labels = field(default_factory=Labels)
+    endpoint: str | None = None  # such as "overall survival"
+    endpoint_is_assumed: bool = False
+    training: Training | None = None  # of the score under test, here or in the development cohort
+
+    @property
+    def subject(self) -> str:
+        """The outcome as a sentence names it."""
+        outcome = self.outcome
+        name = self.labels.outcome(outcome.name)
+        if outcome.follow_up:
+            return self.endpoint if self.endpoint and not self.endpoint_is_assumed else outcome.subject
+        positive = outcome.endpoint.positive
+        return f"{name} = {self.labels.outcome_level(positive)}" if positive else name
+
+    @property
+    def score_label(self) -> str:
+        return self.labels.column(self.score.name)
+
+    @property
+    def score_phrase(self) -> str:
+        """The score as a sentence names it."""
+        name = self.score.name
+        if self.labels.has(name):
+            return self.score_label
+        return "the score" if name == "score" else f"the score “{name}”"
 
     @property
     def score(self) -> Score:
@@ -77,6 +106,7 @@ def check_columns(
     for name in [*covariates, *settings.strata, *settings.subgroup, *filter(None, [settings.site])]:
         if name_key(name) not in map(name_key, score_names):
             table.describe(name)
+    read_labels(settings.relabel, table, score_names)
     if coding.has_outcome:
         read_outcomes(table, coding)[0].time_axis(settings.horizon, settings.time_unit)
 
@@ -106,6 +136,8 @@ def assemble(
     if oriented[-1].key in map(name_key, names):  # such as the run "idh" beside the column "idh"
         oriented[-1] = replace(oriented[-1], name=f"{oriented[-1].name} score")
     strata = _strata(analysed, settings.strata, outcome)
+    labels = _labels(table, given, oriented[-1], outcome, names, settings, reference)
+    endpoint, is_assumed = _endpoint(table, outcome, labels)
     cohort = Cohort(
         tested.judged(outcome).stratified(strata),
         tuple(oriented),
@@ -117,6 +149,10 @@ def assemble(
         site_origin=analysed.site_origin(settings.site),
         amounts=tested.amounts,
         reference=reference,
+        labels=labels,
+        endpoint=endpoint,
+        endpoint_is_assumed=is_assumed,
+        training=Training.read(tested.run) or (reference.training if reference else None),
     )
     if strata is not None and math.isnan(cohort.outcome.metric(cohort.score.of(outcome))):
         raise DataError(
@@ -126,6 +162,36 @@ def assemble(
     for covariates in sets:
         _require_enough(cohort.complete(covariates), f"with {set_label(covariates)}")
     return cohort
+
+
+def _labels(
+    table: PatientTable,
+    given: Sequence[Scores],
+    tested: Score,
+    outcome: Outcome,
+    covariates: Iterable[str],
+    settings: AnalysisOptions,
+    reference: Reference | None,
+) -> Labels:
+    """The words "score" and "outcome" stand for those, unless a covariate or another score has that name."""
+    names = [scores.name for scores in given]
+    taken = set(map(name_key, [*covariates, *settings.subgroup, *names[:-1]]))
+    roles = {"score": OF_SCORE, "outcome": OF_OUTCOME, name_key(names[-1]): OF_SCORE}
+    roles = {key: role for key, role in roles.items() if key not in taken}
+    typed = read_labels(settings.relabel, table, names)
+    of_score = {tested.key: OF_SCORE}
+    of_outcome = {name_key(outcome.name): OF_OUTCOME}
+    # A run is often named after its outcome. In --relabel that name is the column, and in a model it is the score.
+    texts = laid_over(reference.labels if reference else {}, typed, roles | of_score | of_outcome)
+    return Labels(texts, of_outcome | of_score)
+
+
+def _endpoint(table: PatientTable, outcome: Outcome, labels: Labels) -> tuple[str | None, bool]:
+    if outcome.follow_up is None:
+        return None, False
+    if labels.has(OF_OUTCOME):
+        return labels.outcome(outcome.name), False
+    return (None, False) if outcome.follow_up.has_competing else endpoint_name(table, outcome.options)
 
 
 def _coding(typed: OutcomeOptions, given: Sequence[Scores], reference: Reference | None) -> OutcomeOptions:

@@ -1,69 +1,128 @@
-"""The charts that judge a score and its models: the forest plot, ROC, calibration, net benefit and scatter."""
+"""The charts that judge a score and its models: forest plots, ROC, calibration, net benefit and scatter."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple
 
 import numpy as np
 import pandas as pd
 
 from featcache_stats.analyses.calibration import Calibration
-from featcache_stats.common.arrays import Flags, Floats
-from featcache_stats.comparison.charts import Chart, ForestChart, Line, LineChart
+from featcache_stats.common.arrays import Floats
+from featcache_stats.common.pages import p_text
+from featcache_stats.comparison.charts import DIAGONAL, Chart, ForestChart, Line, LineChart
+from featcache_stats.comparison.cohort import Cohort
+from featcache_stats.comparison.digits import estimate
 from featcache_stats.comparison.forecasts import Forecast
-from featcache_stats.comparison.orientation import Score
-from featcache_stats.metrics.discrimination import auc, roc_curve
+from featcache_stats.comparison.measures import Evaluator
+from featcache_stats.comparison.nested import NestedModels
+from featcache_stats.comparison.roc import operating_point, roc_chart, roc_line, with_band
+from featcache_stats.comparison.wording import capitalised, term_label
 from featcache_stats.metrics.predictions import Horizon
 from featcache_stats.outcomes import Outcome
 from featcache_stats.resampling import Interval
 
 MOST_POINTS = 2000
 GROUP_SIZE = 50  # patients in a point of a calibration curve, of which there are 3 to 10
-DIAGONAL = Line(np.array([0.0, 1]), np.array([0.0, 1]), style="guide")
 
 
-def forest(table: pd.DataFrame, metric: str) -> Iterator[Chart]:
+def forest(table: pd.DataFrame, rows: Sequence[NestedModels]) -> Iterator[Chart]:
     """From the table of the comparison, if any row has covariates."""
-    rows = table[1:]
-    if len(rows):
-        gains = [Interval(*values) for values in rows[["gain", "gain_low", "gain_high"]].to_numpy()]
-        caption = f"The gain for each covariate set ({' or '.join(rows.gain_basis.unique())}), with its 95% interval."
-        yield ForestChart("forest", caption, f"Gain in {metric} from adding the score", list(rows.covariates), gains)
+    cohort = rows[0].cohort
+    lines = table[1:].to_dict("records")
+    if lines:
+        bases = " or ".join(table.gain_basis[1:].unique())
+        yield ForestChart(
+            "forest",
+            f"The gain for each set of covariates ({bases}), with its 95% interval and the test of added value.",
+            f"What {cohort.score_phrase} adds",
+            f"Gain in {cohort.outcome.metric_name}",
+            [cohort.labels.joined(row.names) for row in rows[1:]],
+            [Interval(line["gain"], line["gain_low"], line["gain_high"]) for line in lines],
+            {
+                "Gain [95% CI]": [estimate(line, "gain", signed=True) for line in lines],
+                "p": [p_text(line["p_value"]) for line in lines],
+            },
+        )
 
 
-def of_forecast(forecast: Forecast) -> Iterator[Chart]:
-    outcome = forecast.outcome
-    cohort = forecast.row.cohort
-    named = forecast.named()
+def ratio_forest(coefficients: pd.DataFrame, row: NestedModels) -> Iterator[Chart]:
+    """The hazard or odds ratios of the row's model with the score."""
+    name = row.family.ratio_name
+    own = coefficients[(coefficients.covariates == row.label) & (coefficients.model == "with")]
+    lines = own[own.per != ""].to_dict("records")
+    if name and own[own.per != ""].effect.notna().any():
+        refitted = ", refitted in this cohort" * bool(row.cohort.reference)
+        yield ForestChart(
+            f"{name}s",
+            f"{name.capitalize()}s with 95% intervals, from one model of {len(row.outcome):,} patients{refitted}. "
+            "Each p is from a two-sided Wald test.",
+            f"{name.capitalize()}s for {row.cohort.subject}",
+            name.capitalize(),
+            [term_label(row.cohort, line) for line in lines],
+            [Interval(line["effect"], line["effect_low"], line["effect_high"]) for line in lines],
+            {
+                "Ratio [95% CI]": ["not estimable" if line["note"] else estimate(line, "effect", 2) for line in lines],
+                "p": [p_text(line["p_value"]) for line in lines],
+            },
+            null=1,
+            logarithmic=True,
+        )
+
+
+def of_forecast(forecast: Forecast, thresholds: Mapping[str, float]) -> list[Chart]:
+    """The charts of each kind in turn. `thresholds` are the score's, by the label of the horizon that each is for."""
+    labels = forecast.labels()
+    by_horizon = []
     for index, horizon in enumerate(forecast.horizons):
         if not 0 < horizon.happened.sum() < np.count_nonzero(horizon.weights):
             continue
-        rankings = {
-            name: (outcome.ranking_at(prediction, index), outcome.ranked_within(prediction))
-            for name, prediction in named.items()
-        }
-        if cohort.score.rule.directed:
-            own = cohort.own_outcome.among(outcome.patients)
-            rankings[f"{cohort.score.name}, as it stands"] = cohort.score.of(outcome), own
-        lines = [
-            _roc_line(name, horizon.happened, scores, horizon.weights, within)
-            for name, (scores, within) in rankings.items()
-        ]
-        yield _roc(f"ROC{horizon.at}", lines, "Higher is better; the diagonal is chance.")
-        risks = {name: prediction.risks[:, index] for name, prediction in named.items()}
-        yield _calibration(outcome, horizon, risks)
-        yield _smooth_calibration(horizon, {name: found[index] for name, found in forecast.calibrations.items()})
-        yield _decisions(horizon, risks)
+        risks = [(labels[name], prediction.risks[:, index]) for name, prediction in forecast.named().items()]
+        smooth = [(labels[name], found[index]) for name, found in forecast.calibrations.items()]
+        by_horizon.append(
+            [
+                _roc(forecast, index, thresholds.get(horizon.label)),
+                _calibration(forecast.outcome, horizon, risks),
+                _smooth_calibration(horizon, smooth),
+                _decisions(horizon, risks),
+            ]
+        )
+    return [chart for kind in zip(*by_horizon, strict=True) for chart in kind]
 
 
-def of_score(outcome: Outcome, score: Score) -> Iterator[Chart]:
+def _roc(forecast: Forecast, index: int, threshold: float | None) -> Chart:
+    outcome = forecast.outcome
+    cohort = forecast.row.cohort
+    horizon = forecast.horizons[index]
+    labels = forecast.labels()
+    own_name = f"{cohort.score.name}, as it stands"
+    lines = []
+    for name, prediction in forecast.named().items():
+        if name != own_name:
+            ranked = horizon.happened, outcome.ranking_at(prediction, index), horizon.weights
+            within = outcome.ranked_within(prediction)
+            lines.append(roc_line(labels[name], *ranked, within, forecast.evaluator, forecast.widening))
+    if cohort.score.rule.directed:
+        ranked = horizon.happened, cohort.score.of(outcome), horizon.weights
+        judged = cohort.own_outcome.among(outcome.patients), forecast.evaluator, cohort.score.rule.widening
+        lines.append(with_band(roc_line(labels[own_name], *ranked, *judged), *ranked, *judged))
+        if threshold is not None:
+            lines.append(operating_point(*ranked, threshold))
+    models = "the development cohort’s, unchanged" if cohort.reference else "cross-validated"
+    caption = f"ROC curves{horizon.at} in {len(outcome):,} patients; the models are {models}."
+    return roc_chart(f"ROC{horizon.at}", f"ROC{horizon.at}", lines, caption)
+
+
+def of_score(cohort: Cohort, evaluator: Evaluator) -> Iterator[Chart]:
     """Charts of the score itself, for the outcomes that have no event and so no curves above."""
-    values = score.of(outcome)
+    outcome = cohort.own_outcome
+    values = cohort.score.of(outcome)
     if classes := outcome.one_against_rest():
+        judged = np.ones(len(outcome)), outcome, evaluator, cohort.score.rule.widening
         lines = [
-            _roc_line(name, members, column, np.ones(len(outcome)), outcome)
+            roc_line(cohort.labels.outcome_level(name), members, column, *judged)
             for (name, members), column in zip(classes.items(), values.T, strict=True)
         ]
-        yield _roc("ROC", lines, f"{score.name}, for each class against the rest.")
+        yield roc_chart("ROC", "ROC", lines, "ROC curves of the score, for each class against the rest.")
     if (observed := outcome.predicted_quantity) is not None:
         step = -(-len(outcome) // MOST_POINTS)
         equal = np.array([observed.min(), observed.max()])
@@ -72,37 +131,34 @@ def of_score(outcome: Outcome, score: Score) -> Iterator[Chart]:
         caption += "" if step == 1 else f" One patient in {step} is drawn."
         margin = 0.05 * np.ptp(values)
         limits = (values.min() - margin, values.max() + margin)
-        yield LineChart("scatter", caption, outcome.name, score.name, "Observed", lines, limits)
+        title = capitalised(cohort.subject)
+        yield LineChart("scatter", caption, title, capitalised(cohort.score_label), "Observed", lines, limits)
 
 
-def _roc_line(name: str, positive: Flags, scores: Floats, weights: Floats, within: Outcome) -> Line:
-    area = auc(positive, scores, weights[None], within.strata_codes)[0]
-    return Line(*roc_curve(positive, scores, weights, within.strata_codes), name, value=f"{area:.3f}")
-
-
-def _roc(title: str, lines: list[Line], caption: str) -> Chart:
-    caption += " The legend gives each AUC."
-    return LineChart(title, caption, title, "1 − specificity", "Sensitivity", [DIAGONAL, *lines], (-0.01, 1), (0, 1.01))
-
-
-def _calibration(outcome: Outcome, horizon: Horizon, risks: Mapping[str, Floats]) -> Chart:
+def _calibration(outcome: Outcome, horizon: Horizon, risks: Sequence[tuple[str, Floats]]) -> Chart:
     lines = []
-    for name, risk in risks.items():
+    for name, risk in risks:
         edges = np.quantile(risk, np.linspace(0, 1, np.clip(len(risk) // GROUP_SIZE, 3, 10) + 1)[1:-1])
         group = np.searchsorted(edges, risk)
         members = [group == index for index in np.unique(group)]
         predicted = np.array([risk[rows].mean() for rows in members])
         observed, low, high = np.transpose([astuple(outcome.take(rows).observed_risk(horizon)) for rows in members])
         lines.append(Line(predicted, observed, name, "joined points", (low, high)))
-    return _against_diagonal(f"Calibration{horizon.at}", "Patients grouped by predicted risk.", lines)
+    return _against_diagonal(
+        f"Calibration{horizon.at}",
+        f"Calibration{horizon.at}: patients grouped by predicted risk, with 95% intervals.",
+        lines,
+    )
 
 
-def _smooth_calibration(horizon: Horizon, calibrations: Mapping[str, Calibration]) -> Chart:
+def _smooth_calibration(horizon: Horizon, calibrations: Sequence[tuple[str, Calibration]]) -> Chart:
     lines = []
-    for name, smooth in calibrations.items():
+    for name, smooth in calibrations:
         predicted, observed, low, high = smooth.curve.to_numpy().T
         lines.append(Line(predicted, observed, name, band=(low, high), value=f"{smooth.ici:.3f}"))
-    caption = "A spline of the outcome on the risk, with a 95% band. The legend gives each ICI."
+    caption = (
+        f"Calibration{horizon.at}: a spline of the outcome on the risk, with a 95% band. The legend gives each ICI."
+    )
     return _against_diagonal(f"Smooth calibration{horizon.at}", caption, lines)
 
 
@@ -111,26 +167,23 @@ def _against_diagonal(title: str, caption: str, lines: list[Line]) -> Chart:
     top = min(1.01, 1.1 * max(0.05, highest))
     caption += " On the diagonal, the risk is right."
     limits = (0, top), (-0.01 * top, top)
-    return LineChart(
-        title, caption, title, "Predicted risk", "Observed risk", [DIAGONAL, *lines], *limits, "upper left"
-    )
+    return LineChart(title, caption, title, "Predicted risk", "Observed risk", [DIAGONAL, *lines], *limits)
 
 
-def _decisions(horizon: Horizon, risks: Mapping[str, Floats]) -> Chart:
+def _decisions(horizon: Horizon, risks: Sequence[tuple[str, Floats]]) -> Chart:
     share = horizon.share
     thresholds = np.linspace(0.005, min(0.98, max(0.3, 3 * share)), 100)
-    lines = [Line(thresholds, horizon.net_benefit(risk, thresholds), name) for name, risk in risks.items()]
+    lines = [Line(thresholds, horizon.net_benefit(risk, thresholds), name) for name, risk in risks]
     everyone = horizon.net_benefit(np.ones(len(horizon.happened)), thresholds)
     lines.append(Line(thresholds, everyone, "act on everyone", "dashed"))
     lines.append(Line(np.array([0.0, 1]), np.zeros(2), "act on nobody", "axis"))
     return LineChart(
         f"decision curves{horizon.at}",
-        "At your threshold, the highest curve leads to the best decisions.",
+        f"Decision curves{horizon.at}. At any threshold, the highest curve leads to the best decisions.",
         f"Decision curves{horizon.at}",
-        "Risk from which to act",
+        "Threshold of risk",
         "Net benefit",
         lines,
         (0, thresholds[-1]),
-        (-0.15 * share, 1.5 * share),
-        "upper right",
+        (-0.15 * share, 1.1 * share),
     )

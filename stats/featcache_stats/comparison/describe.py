@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 
 from featcache_stats.comparison.cohort import Cohort
+from featcache_stats.comparison.digits import short
 from featcache_stats.comparison.nested import NestedModels
 from featcache_stats.levels import sorted_levels
 from featcache_stats.models.terms import is_numeric
 from featcache_stats.outcomes.time_axis import TimeAxis
 
 EVERY_ROW = "all"
+MEDIAN = "median (quartiles)"
+MISSING = "missing"
 
 
 def exclusions(cohort: Cohort, rows: Sequence[NestedModels]) -> pd.DataFrame:
@@ -46,11 +49,6 @@ def largest_site(cohort: Cohort) -> tuple[str, int] | None:
     return Counter(cohort.sites[with_event]).most_common(1)[0]
 
 
-def short(value: float) -> str:
-    """Three significant digits, and no exponent for a large number."""
-    return (f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:z.3g}").replace("-", "−")
-
-
 def _summaries(values: pd.Series, parts: Sequence[pd.Series]) -> Iterator[list[str]]:
     def share(count: int, part: pd.Series) -> str:
         return f"{count:,} ({count / max(part.count(), 1):.0%})"
@@ -59,11 +57,11 @@ def _summaries(values: pd.Series, parts: Sequence[pd.Series]) -> Iterator[list[s
         return "{} ({} to {})".format(*map(short, part.quantile([0.5, 0.25, 0.75]))) if part.count() else "–"
 
     if is_numeric(values) and values.nunique() > 3:
-        yield ["median (quartiles)", *map(quartiles, parts)]
+        yield [MEDIAN, *map(quartiles, parts)]
     else:
         levels: list[Any] = sorted(values.dropna().unique()) if is_numeric(values) else sorted_levels(values)
         for level in levels:
             label = short(level) if is_numeric(values) else level
             yield [label, *(share((part == level).sum(), part) for part in parts)]
     if values.isna().any():
-        yield ["missing", *(f"{part.isna().sum():,}" for part in parts)]
+        yield [MISSING, *(f"{part.isna().sum():,}" for part in parts)]

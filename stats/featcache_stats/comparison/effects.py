@@ -13,10 +13,12 @@ from featcache_stats.clinical.patients import PatientTable
 from featcache_stats.common.errors import UsageError, counted
 from featcache_stats.common.pages import p_text
 from featcache_stats.comparison.charts import Chart, ForestChart
+from featcache_stats.comparison.digits import estimate
 from featcache_stats.comparison.measures import Evaluator
 from featcache_stats.comparison.nested import NestedModels
 from featcache_stats.comparison.notes import Notes
 from featcache_stats.comparison.risk_groups import groupings
+from featcache_stats.comparison.wording import capitalised
 from featcache_stats.outcomes.time_axis import TimeAxis
 from featcache_stats.resampling import Interval
 
@@ -54,12 +56,19 @@ def subgroup_forests(row: NestedModels, table: pd.DataFrame) -> Iterator[Chart]:
     is_ratio = bool(row.family.ratio_name)
     for column, part in table.dropna(subset="effect").groupby("column", sort=False) if len(table) else ():
         interaction = p_text(part.interaction_p.iloc[0], "p")
+        labels = row.cohort.labels
+        lines = part.to_dict("records")
         yield ForestChart(
             f"subgroups {column}",
-            f"The score’s effect by {column}, with 95% intervals. Interaction: {interaction}.",
+            f"The score’s effect by {labels.column(str(column))}, with 95% intervals. Interaction: {interaction}.",
+            f"{capitalised(row.cohort.score_label)} by {labels.column(str(column))}",
             effect_name(row).capitalize(),
-            [f"{line.level} (n = {line.n:,})" for line in part.itertuples()],
+            [labels.level(str(column), line["level"]) for line in lines],
             [Interval(*values) for values in part[["effect", "effect_low", "effect_high"]].to_numpy()],
+            {
+                "Patients": [f"{line['n']:,}" for line in lines],
+                "Estimate [95% CI]": [estimate(line, "effect", 2) for line in lines],
+            },
             null=float(is_ratio),
             logarithmic=is_ratio,
         )

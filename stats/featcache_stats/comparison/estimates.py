@@ -102,12 +102,22 @@ def note_doubts(rows: Sequence[NestedModels], table: pd.DataFrame, hazards: pd.D
         tests = hazards[hazards.covariates == main.label]
         drifting = tests.term[:-1][tests.p_value[:-1] < ALPHA].tolist()
         if drifting or tests.p_value.iloc[-1] < ALPHA:
-            which = examples(drifting) or "some covariate"
+            which = examples(map(main.cohort.labels.column, drifting)) or "some covariate"
             notes.add(f"The hazard ratio of {which} seems to change with time, so read it as an average.")
     if len(unbounded := terms.term[terms.note == STATUS_NOTES[UNBOUNDED]].unique()):
-        notes.add(f"Some values of {examples(unbounded)} fix the outcome, so their effect has no finite estimate.")
-    aliased = [*terms.term[terms.note == STATUS_NOTES[ALIASED]]]
-    aliased += [term.name for row in rows for term in row.terms if len(term.levels) == 1]
+        named = examples(map(main.cohort.labels.column, unbounded))
+        notes.add(f"Some values of {named} fix the outcome, so their effect has no finite estimate.")
+    labels = main.cohort.labels
+    aliased = [
+        labels.column(line["term"]) + (f" = {labels.level(line['term'], line['level'])}" if line["level"] else "")
+        for line in terms[terms.note == STATUS_NOTES[ALIASED]].to_dict("records")
+    ]
+    aliased += [
+        f"{labels.column(term.name)} = {labels.level(term.name, term.levels[0])}"
+        for row in rows
+        for term in row.terms
+        if len(term.levels) == 1
+    ]
     if aliased:
         named = examples(dict.fromkeys(aliased), len(aliased))
         notes.add(f"Constant, or a copy of other covariates or of the strata, and so given no weight: {named}.")

@@ -1,11 +1,13 @@
 """The main row's result in words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from featcache_stats.common.pages import decimal, interval, p_text
+from featcache_stats.common.pages import decimal, p_text
 from featcache_stats.comparison.checks import JOINT, SITES, Check
+from featcache_stats.comparison.digits import bracketed
 from featcache_stats.comparison.nested import NestedModels
 from featcache_stats.comparison.verdict import Gain, Verdict, fails_when_locked
+from featcache_stats.comparison.wording import capitalised, listed
 from featcache_stats.models.added_value import widening
 from featcache_stats.resampling import Interval, Z
 
@@ -13,8 +15,8 @@ SMALLEST_USEFUL_GAIN = 0.01  # of a C-index, an AUC or R²
 
 
 def question(row: NestedModels) -> str:
-    claim = f"add to {_listed(row.names)}" if row.names else f"predict {row.outcome.subject}"
-    return f"Does {_score(row)} {claim}{' in an external cohort' if row.cohort.reference else ''}?"
+    claim = f"add to {_covariates(row)}" if row.names else f"predict {row.cohort.subject}"
+    return f"Does {row.cohort.score_phrase} {claim}{' in an external cohort' if row.cohort.reference else ''}?"
 
 
 def finding(row: NestedModels, verdict: Verdict, gain: Gain, own: Interval | None) -> str:
@@ -24,7 +26,7 @@ def finding(row: NestedModels, verdict: Verdict, gain: Gain, own: Interval | Non
     if row.cohort.reference:
         sentences = [f"This is an external cohort of {_patients(row)}.", *figures, f"Refitted here, {claim}"]
     else:
-        sentences = [claim[0].upper() + claim[1:], *figures]
+        sentences = [capitalised(claim), *figures]
     return " ".join([*sentences, *_cautions(row, verdict, gain)])
 
 
@@ -34,27 +36,27 @@ def _claim(row: NestedModels, verdict: Verdict) -> str:
     test = f"{'one' if rule.one_sided else 'two'}-sided {p_text(row.evidence.p_value, 'p')}"
     if not row.cohort.reference:
         test += f"; {_patients(row)}" + ("; external to the score’s model" if rule.external else "")
-    claim = f"adds to {_listed(row.names)}, as recorded and modelled, in predicting" if row.names else "predicts"
-    claim = f"{_score(row)} {claim} {row.outcome.subject} ({test})"
+    claim = f"adds to {_covariates(row)}, as recorded and modelled, in predicting" if row.names else "predicts"
+    claim = f"{row.cohort.score_phrase} {claim} {row.cohort.subject} ({test})"
     if verdict == "adds":
         return f"{claim}."
     if verdict == "not shown":
         return f"there is no evidence at the 5% level that {claim}."
-    against = f" against {_listed(row.names)}, as recorded and modelled" if row.names else ""
+    against = f" against {_covariates(row)}, as recorded and modelled" if row.names else ""
     passes = f"passes the main test{against} ({test})"
     failed = _checks(row, passed=False)
     if not failed:
-        return f"{_score(row)} {passes}, but the development cohort’s result is not confirmed."
+        return f"{row.cohort.score_phrase} {passes}, but the development cohort’s result is not confirmed."
     failed = [check for check in failed if check is not JOINT] or failed
     if failed == [JOINT]:
-        together = _listed([check.explanation for check in row.checks if check is not JOINT])
+        together = listed([check.explanation for check in row.checks if check is not JOINT])
         return (
-            f"{_score(row)} may only reflect {together} together: it {passes} and each check alone, but not the "
-            f"joint check ({p_text(row.checks[JOINT].p_value, 'p')})."
+            f"{row.cohort.score_phrase} may only reflect {together} together: it {passes} and each check alone, but "
+            f"not the joint check ({p_text(row.checks[JOINT].p_value, 'p')})."
         )
     reasons = " or ".join(check.explanation for check in failed)
     where = " or ".join(_condition(row, check) for check in failed)
-    return f"{_score(row)} may only reflect {reasons}: it {passes}, but not {where}."
+    return f"{row.cohort.score_phrase} may only reflect {reasons}: it {passes}, but not {where}."
 
 
 def _figures(row: NestedModels, gain: Gain, own: Interval | None) -> Iterator[str]:
@@ -63,7 +65,7 @@ def _figures(row: NestedModels, gain: Gain, own: Interval | None) -> Iterator[st
     within = " within strata" if cohort.strata is not None else " within splits" * (cohort.test_groups is not None)
     alone = ""
     if own is not None:
-        alone = f"On its own the {'locked ' if cohort.reference else ''}score has {metric} {_interval(own)}"
+        alone = f"On its own the {'locked ' if cohort.reference else ''}score has {metric} {bracketed(own)}"
         alone += " within splits" * (cohort.test_groups is not None)
         if not row.names and cohort.strata is not None:
             alone += f", and {decimal(row.outcome.metric(cohort.score.of(row.outcome)))} within strata"
@@ -76,7 +78,7 @@ def _figures(row: NestedModels, gain: Gain, own: Interval | None) -> Iterator[st
         if row.names:
             both = f"{decimal(gain.without)} without the score and {decimal(gain.with_score)} with it"
             yield f"{source} {metric}{within} {both}."
-            yield f"The gain is {_interval(gain.gain, signed=True)} (a two-sided 95% interval)."
+            yield f"The gain is {bracketed(gain.gain, signed=True)} (a two-sided 95% interval)."
         else:
             yield f"{source} {metric}{within} {decimal(gain.with_score)}."
     if alone and not cohort.reference:
@@ -84,7 +86,7 @@ def _figures(row: NestedModels, gain: Gain, own: Interval | None) -> Iterator[st
 
 
 def _cautions(row: NestedModels, verdict: Verdict, gain: Gain) -> Iterator[str]:
-    held = _listed([_condition(row, check) for check in _checks(row, passed=True)])
+    held = listed([_condition(row, check) for check in _checks(row, passed=True)])
     if verdict == "not shown":
         if not row.evidence.as_claimed and -row.evidence.z > Z * widening(external=False):
             yield "It runs backwards: check that higher scores stand for a higher risk or outcome."
@@ -130,14 +132,5 @@ def _patients(row: NestedModels) -> str:
     return f"{len(row.outcome):,} patients, with {f'{left_out:,}' if left_out else 'none'} left out{why}"
 
 
-def _interval(value: Interval, *, signed: bool = False) -> str:
-    return interval(value.columns("value"), "value", signed=signed)
-
-
-def _score(row: NestedModels) -> str:
-    name = row.cohort.score.name
-    return "the score" if name == "score" else f"the score “{name}”"
-
-
-def _listed(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+def _covariates(row: NestedModels) -> str:
+    return listed([row.cohort.labels.column(name) for name in row.names])

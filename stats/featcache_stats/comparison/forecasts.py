@@ -42,6 +42,14 @@ class Forecast:
             for name, prediction in self.named().items()
         }
 
+    def labels(self) -> dict[str, str]:
+        """What a reader is shown for each of the `named` predictions, and for the score as it stands."""
+        cohort = self.row.cohort
+        score = cohort.score_label
+        covariates = cohort.labels.joined(self.row.names)
+        shown = [f"{covariates} + {score}", covariates] if self.row.names else [f"{score}, fitted"]
+        return dict(zip(self.named(), shown, strict=False)) | {f"{cohort.score.name}, as it stands": f"{score} alone"}
+
     def named(self) -> dict[str, Prediction]:
         """The predictions to show, with the score as it stands if it is a probability."""
         score = self.row.cohort.score

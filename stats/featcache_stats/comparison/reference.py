@@ -1,7 +1,7 @@
 """What a comparison keeps for a later, external cohort: its cut-offs, its fitted models and traces of its patients."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Final, Literal
 
@@ -13,6 +13,7 @@ from featcache_stats.analyses.operating_points import Target
 from featcache_stats.clinical.cells import name_key, tcga_patient
 from featcache_stats.common.errors import DataError
 from featcache_stats.comparison.predictions import FittedModel
+from featcache_stats.comparison.training import Training
 from featcache_stats.models.terms import Term, is_numeric
 from featcache_stats.options import Direction, OutcomeOptions, TimeUnit
 from featcache_stats.outcomes import Endpoint, Outcome
@@ -52,6 +53,8 @@ class Reference:
     strata: tuple[str, ...] = ()
     direction: Direction = "auto"
     target: Target | None = None  # that the threshold was picked for
+    labels: dict[str, dict[str, str]] = field(default_factory=dict)  # the texts of `Labels`
+    training: Training | None = None  # of the score
 
     @classmethod
     def read(cls, folder: Path) -> "Reference":

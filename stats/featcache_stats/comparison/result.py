@@ -42,6 +42,8 @@ class ComparisonResult(Result):
         The name of the measure of performance, such as "C-index".
     rows : tuple of dict
         The rows of `comparison.csv`, which `table` gives as a DataFrame.
+    manuscript : Path or None
+        The folder of files for a journal, if `manuscript` asked for it.
     """
 
     report: Path
@@ -51,18 +53,20 @@ class ComparisonResult(Result):
     covariates: tuple[str, ...]
     metric: str
     rows: tuple[dict[str, Any], ...]
+    manuscript: Path | None
     comparison: InitVar[Comparison]  # not a field, so that the result as JSON stays small
 
     def __post_init__(self, comparison: Comparison) -> None:
         vars(self)["_comparison"] = comparison
 
     @classmethod
-    def of(cls, comparison: Comparison, report: Path) -> ComparisonResult:
+    def of(cls, comparison: Comparison, report: Path, manuscript: Path | None) -> ComparisonResult:
         main = comparison.main
         verdict = comparison.headline["verdict"]
         rows = tuple(comparison.table.to_dict("records"))
         metric = main.outcome.metric_name
-        return cls(report, comparison.finding, verdict, main.evidence.p_value, main.names, metric, rows, comparison)
+        p_value = main.evidence.p_value
+        return cls(report, comparison.finding, verdict, p_value, main.names, metric, rows, manuscript, comparison)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -99,4 +103,4 @@ class ComparisonResult(Result):
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         table = "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
         text = f"{table}\n\n{self.finding}".replace("−", "-")  # a hyphen pastes as a number, and every console has it
-        return f"{text}\n\nReport: {self.report}"
+        return f"{text}\n\nReport: {self.report}" + (f"\nManuscript: {self.manuscript}" if self.manuscript else "")

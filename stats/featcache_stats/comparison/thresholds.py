@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from featcache_stats.comparison.digits import short
 from featcache_stats.analyses.operating_points import Target, at_target, at_threshold, precision_recall
 from featcache_stats.common.errors import UsageError
 from featcache_stats.comparison.charts import Chart, Line, LineChart
 from featcache_stats.comparison.cohort import Cohort
 from featcache_stats.comparison.measures import Evaluator
 from featcache_stats.comparison.notes import Notes
+from featcache_stats.comparison.wording import capitalised
 from featcache_stats.metrics.predictions import Horizon
 from featcache_stats.options import AnalysisOptions
 
@@ -32,7 +34,7 @@ def threshold_of(cohort: Cohort, settings: AnalysisOptions, evaluator: Evaluator
     """It comes from the tested outcomes only when the user asks for a sensitivity or specificity."""
     score = cohort.score
     reference = cohort.reference
-    horizon = _horizon(cohort, evaluator)
+    horizon = horizon_of(cohort, evaluator)
     target = _target(settings)
     if settings.threshold is not None and not (cohort.outcome.takes_threshold and score.rule.directed):
         raise UsageError("--threshold goes with a binary outcome and a score of that outcome")
@@ -54,7 +56,7 @@ def threshold_of(cohort: Cohort, settings: AnalysisOptions, evaluator: Evaluator
         value = at_target(horizon.happened, scores, target, weights=horizon.weights, draws=1).threshold
         origin = f"picked here for a {target.measure} of {target.value:g}{horizon.at}"
         notes.add(
-            f"The threshold of {value:.4g} was {origin}, in these same patients, so its figures are optimistic; "
+            f"The threshold of {short(value)} was {origin}, in these same patients, so its figures are optimistic; "
             "--reference locks it for another cohort."
         )
         return Threshold(value, origin, target, picked_here=True)
@@ -78,7 +80,7 @@ def tables(cohort: Cohort, threshold: Threshold | None, evaluator: Evaluator) ->
             for name, members in classes.items()
         ]
         return {"confusion": pd.DataFrame(lines)}
-    horizon = _horizon(cohort, evaluator)
+    horizon = horizon_of(cohort, evaluator)
     if threshold is None or horizon is None:
         return {}
     widening = score.rule.widening
@@ -99,7 +101,7 @@ def tables(cohort: Cohort, threshold: Threshold | None, evaluator: Evaluator) ->
 
 
 def charts(cohort: Cohort, evaluator: Evaluator) -> Iterator[Chart]:
-    if (horizon := _horizon(cohort, evaluator)) is None:
+    if (horizon := horizon_of(cohort, evaluator)) is None:
         return
     found = precision_recall(horizon.happened, cohort.score.of(cohort.outcome), weights=horizon.weights)
     curve = found.curve[:: -(-len(found.curve) // MOST_POINTS)]
@@ -108,7 +110,7 @@ def charts(cohort: Cohort, evaluator: Evaluator) -> Iterator[Chart]:
     precision = np.repeat(curve.precision.to_numpy(), 2)
     lines = [
         Line(np.array([0.0, 1]), np.full(2, found.prevalence), style="guide"),
-        Line(recall, precision, cohort.score.name, value=f"{found.average_precision:.3f}"),
+        Line(recall, precision, capitalised(cohort.score_label), value=f"{found.average_precision:.3f}"),
     ]
     caption = "The score as it stands. The legend gives the average precision, and the dotted line is chance."
     title = f"Precision-recall{horizon.at}"
@@ -121,7 +123,7 @@ def _target(settings: AnalysisOptions) -> Target | None:
     return None if settings.specificity is None else Target("specificity", settings.specificity)
 
 
-def _horizon(cohort: Cohort, evaluator: Evaluator) -> Horizon | None:
+def horizon_of(cohort: Cohort, evaluator: Evaluator) -> Horizon | None:
     """When the score is judged as a test: at the last horizon by which some have had the event and some have not."""
     horizons = cohort.outcome.horizons(evaluator.axis) if cohort.score.rule.directed else []
     usable = (horizon for horizon in reversed(horizons) if 0 < horizon.happened.sum() < (horizon.weights > 0).sum())

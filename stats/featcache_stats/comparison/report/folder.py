@@ -10,7 +10,8 @@ from featcache_stats.comparison.reference import RECORD, Reference
 
 REPORT = "report.html"
 MAIN_TABLE = "comparison.csv"
-SUBFOLDERS = ("tables", "figures")
+MANUSCRIPT = "manuscript"
+SUBFOLDERS = ("tables", "figures", MANUSCRIPT)
 OWN_FILE = re.compile(rf"report\.html|comparison\.csv|({'|'.join(SUBFOLDERS)})/[\w-]+\.\w+")
 
 

@@ -1,0 +1,68 @@
+"""How a score was made, as far as its run recorded that. It names no patient and no slide."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from featcache_stats.clinical.tables import read_table
+from featcache_stats.common.run_files import METRICS, SETTINGS, SLIDES, read_json, read_manifest
+
+_OPTIONS = (
+    "head", "preset", "folds", "repeats", "seed", "split_by_site", "split_file", "finetune", "freeze", "min_focus",
+    "min_coverage", "min_tissue", "min_selector", "max_pen", "drop_edge",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Training:
+    recipes: tuple[dict[str, Any], ...]  # of each set of features: its `embedding` and `sampling`
+    options: dict[str, Any]
+    loss: str
+    schedules: tuple[dict[str, Any], ...]  # the settings that each split chose among
+    splits: int
+    heads: dict[str, int]  # how many splits used each
+    max_patches: int | None = None
+    patients: int = 0
+    slides: int = 0
+    patches: int = 0
+    software: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, run: Path | None) -> "Training | None":
+        if run is None or not all((run / name).is_file() for name in (SETTINGS, METRICS, SLIDES)):
+            return None
+        manifest = read_manifest(run)
+        if "recipe" not in manifest:
+            return None
+        metrics = read_json(run / METRICS)
+        slides = read_table(run / SLIDES)
+        options = {name: manifest["options"].get(name) for name in _OPTIONS}
+        heads = Counter(split["chosen"].get("head", options["head"]) for split in metrics["splits"])
+        return cls(
+            recipes=(manifest["recipe"],),
+            options=options,
+            loss=manifest["loss"],
+            schedules=tuple(manifest["schedules"]),
+            splits=manifest["splits"],
+            heads=dict(heads.most_common()),
+            max_patches=manifest.get("max_patches"),
+            patients=slides.text("patient_id").nunique(),
+            slides=len(slides.cells),
+            patches=int(slides.numbers("patches").sum()),
+            software={"featcache": metrics["featcache_version"], **metrics.get("software", {})},
+        )
+
+    @property
+    def encoders(self) -> list[str]:
+        return list(dict.fromkeys(str(recipe["embedding"].get("encoder")) for recipe in self.recipes))
+
+    @property
+    def summary(self) -> str:
+        """The encoder and the head, as a phrase."""
+        head = f"the {next(iter(self.heads))} head"
+        if len(self.heads) > 1:
+            counts = ", ".join(f"{name} in {count}" for name, count in self.heads.items())
+            head = f"the head that each split chose on its validation patients ({counts})"
+        tuned = ", fine-tuned," if self.options["finetune"] else ""
+        return f"the encoder {' or '.join(self.encoders)}{tuned} and {head}"
