@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from featcache_stats.comparison.digits import short
 from featcache_stats.analyses.operating_points import Target, at_target, at_threshold, precision_recall
 from featcache_stats.common.errors import UsageError
 from featcache_stats.comparison.charts import Chart, Line, LineChart
 from featcache_stats.comparison.cohort import Cohort
+from featcache_stats.comparison.digits import short
 from featcache_stats.comparison.measures import Evaluator
 from featcache_stats.comparison.notes import Notes
 from featcache_stats.comparison.wording import capitalised
