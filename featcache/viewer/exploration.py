@@ -77,7 +77,7 @@ def explore_cohort(
         patch_scores, patient_scores = _scores(explained, patients, sample)
         slides = slides.join(patient_scores, on="patient_id")
         layers = [
-            score_layers(scores, quantity=run.quantity, classes=run.classes, scales=explained.scales)
+            score_layers(scores, quantity=run.quantity, classes=run.classes, scales=run.scales)
             for scores in (patch_scores, slides)
         ]
         patch_scores = with_log_odds(patch_scores, run.classes)

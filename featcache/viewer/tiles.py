@@ -34,10 +34,8 @@ class TilePyramid:
         """Return None for a tile that is not in the pyramid."""
         if zoom > self.finest_zoom + 1 or max(column, row) >= 2**zoom:
             return None
-        if zoom > self.finest_zoom:  # Bokeh fetches one zoom ahead even at the last, and never shows those tiles
-            pixels = white(8, 8)
-        else:
-            pixels = self._pixels(2 ** (self.finest_zoom - zoom), column, row)
+        unseen = zoom > self.finest_zoom  # Bokeh fetches one zoom ahead even at the last, and never shows those tiles
+        pixels = white(8, 8) if unseen else self._pixels(2 ** (self.finest_zoom - zoom), column, row)
         return simplejpeg.encode_jpeg(pixels, quality=JPEG_QUALITY, colorsubsampling="444")
 
     def _pixels(self, downsample: int, column: int, row: int) -> Pixels:

@@ -140,6 +140,6 @@ def map_slide(explained: ExplainedRun, subject: SlideToMap) -> PatchHeatmap:
     return replace(
         run.lay_out(values, coords[rows], slide.record.footprint or grid_step(coords), title),
         slide=CachedSlide(explained.feature_set, slide.record, rows),
-        scales=explained.scales,
+        scales=run.scales,
         patient=subject.scores,
     )
