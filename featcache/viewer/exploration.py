@@ -20,6 +20,7 @@ from featcache_stats.clinical.patients import PatientTable
 
 if TYPE_CHECKING:
     from featcache.mil.runs.explained import ExplainedRun
+    from featcache.mil.runs.provenance import Standing
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -33,6 +34,7 @@ class CohortFindings:
     morphologies: pd.DataFrame
     shares: pd.DataFrame
     predicts: str | None
+    perhaps_seen: int  # patients of whom it is not known whether the models learnt from them
     # With a run, a layer for each score that is shown. One that no model may give is NaN.
     patch_layers: list[ColourLayer]
     slide_layers: list[ColourLayer]  # each slide has its patient's score
@@ -72,9 +74,11 @@ def explore_cohort(
     )
     patch_scores = pd.DataFrame()
     layers: list[list[ColourLayer]] = [[], []]
+    standings: dict[str, Standing] = {}
     if explained:
+        standings = explained.standings(patient.id for patient in patients)
         run = explained.run
-        patch_scores, patient_scores = _scores(explained, patients, sample)
+        patch_scores, patient_scores = _scores(explained, patients, standings, sample)
         slides = slides.join(patient_scores, on="patient_id")
         layers = [
             score_layers(scores, quantity=run.quantity, classes=run.classes, scales=run.scales)
@@ -91,17 +95,17 @@ def explore_cohort(
         morphologies=morphologies.summarise(patches, patch_scores, sites),
         shares=morphologies.patient_shares(patches),
         predicts=explained.run.predicts if explained else None,
+        perhaps_seen=sum(standing.origin == "unknown" for standing in standings.values()),
         patch_layers=layers[0],
         slide_layers=layers[1],
     )
 
 
 def _scores(
-    explained: ExplainedRun, patients: Sequence[Patient], sample: PatchSample
+    explained: ExplainedRun, patients: Sequence[Patient], standings: dict[str, Standing], sample: PatchSample
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Score the sampled patches and the patients' whole bags, each by the models that never saw the patient."""
     columns = list(shown_scores(explained.run.classes))
-    standings = explained.standings(patient.id for patient in patients)
     owners = [patient.id for patient in patients for _ in patient.slides]
     parts = []
     with progress_bar("Scoring", total=len(owners), unit="slide") as bar:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from bokeh import models
 from bokeh.embed import json_item
+from bokeh.models.annotations.geometry import BoxAnnotation
+from bokeh.models.annotations.legends import ScaleBar
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from numpy.typing import NDArray
 
@@ -73,20 +75,19 @@ def _plot(scene: Scene, tile_url: str) -> tuple[models.Plot, float]:
     )
     raster, cell = patch_raster(scene.corners * unit, scene.side * unit)
     place: dict[str, Any] = {"x": left, "y": -top, "dw": raster.shape[1] * cell, "dh": raster.shape[0] * cell}
+    place |= {"origin": "top_left", "anchor": "top_left"}
     for number, layer in enumerate(scene.heatmap.layers()):
         opaque = np.column_stack([layer.colours(), np.full(len(layer.values), 255, np.uint8)]).view(np.uint32)[:, 0]
         source = models.ColumnDataSource({"image": [np.where(raster >= 0, opaque[raster], np.uint32(0))]})
-        glyph = models.ImageRGBA(image="image", origin="top_left", anchor="top_left", **place)
+        glyph = models.ImageRGBA(image="image", **place)
         plot.add_glyph(source, glyph, name=f"layer-{number}", visible=False)
     patches = models.ColumnDataSource({"raster": [raster]}, name="patches")
-    outline = models.BoxAnnotation(
-        name="outline", visible=False, fill_alpha=0, line_color="black", line_alpha=1, line_width=2
-    )
+    outline = BoxAnnotation(name="outline", visible=False, fill_alpha=0, line_color="black", line_alpha=1, line_width=2)
     plot.add_layout(outline)
     on_move = models.CustomJS(args={"patches": patches}, code="point(cb_obj.x, -cb_obj.y, patches.data.raster[0])")
     plot.js_on_event("mousemove", on_move)
     if scene.mpp:
-        plot.add_layout(models.ScaleBar(range=plot.x_range, unit="µm", location="bottom_left", name="scale-bar"))
+        plot.add_layout(ScaleBar(range=plot.x_range, unit="µm", location="bottom_left", name="scale-bar"))
     return plot, cell
 
 

@@ -13,6 +13,7 @@ from featcache.cache.pixels import PixelSpool, encode_image
 from featcache.commands.explore import explore
 from featcache.commands.fit_mil import fit_mil
 from featcache.commands.heatmap import heatmap
+from featcache.commands.package import package
 from featcache.mil.explain import patch_sample
 from featcache.mil.explain.slide_map import lay_out_slides, site_signal
 from featcache_stats.common.errors import DataError, UsageError
@@ -77,6 +78,13 @@ def test_a_morphologys_score_is_out_of_sample_and_pictures_come_from_the_slides(
     assert slide.origin == "cross-validated"
     assert sorted(alone.morphologies["score"]) == pytest.approx(sorted(slide.to_frame()["score"]))
     assert alone.slides["score"].item() == pytest.approx(slide.score)
+
+
+def test_a_packaged_model_does_not_claim_to_be_out_of_sample(study, tmp_path):
+    package(study / "run", out=tmp_path / "model")
+    text = soup(explore(study / "cache", run=tmp_path / "model", out=tmp_path / "out")).text
+    assert "may have learnt from 21 patients" in text
+    assert "did not learn" not in text
 
 
 def test_each_class_of_several_has_its_scores(tmp_path):

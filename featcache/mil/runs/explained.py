@@ -13,14 +13,12 @@ from featcache.cache.store import FeatureSet
 from featcache.mil.data.cohort import BagCohort, Patient, cached_records, gather, require_sound
 from featcache.mil.data.selection import BagSlide, select
 from featcache.mil.data.signatures import SlideSignatures
-from featcache.mil.explain.scales import ScoreScale, run_scales
 from featcache.mil.runs.provenance import Standing
 from featcache.mil.runs.run import TrainedRun
 from featcache.mil.runs.slide_choice import SlideChoice
-from featcache.mil.runs.tables import read_predictions
 from featcache.mil.sources import BagSource, Resources, open_source
 from featcache_stats.clinical.tables import read_table
-from featcache_stats.common.run_files import PREDICTIONS, SLIDES
+from featcache_stats.common.run_files import SLIDES
 
 PATCHES_AT_ONCE = 200_000  # in the bags that are scored together
 
@@ -52,10 +50,6 @@ class ExplainedRun:
             self._slides_of.setdefault(self.patient_of[slide_id], []).append(record)
         self._resources = resources
         self._signatures = SlideSignatures(feature_set)
-
-    @cached_property
-    def scales(self) -> tuple[ScoreScale, ...]:
-        return run_scales(self._predictions, self.run.classes)
 
     def standings(self, patients: Iterable[str]) -> dict[str, Standing]:
         return self.run.participants.standings(
@@ -93,7 +87,7 @@ class ExplainedRun:
             if not bag.slides or not splits:
                 continue
             if self._was_tested(bag, splits):
-                found[bag.id] = self._predictions.loc[bag.id].to_dict()
+                found[bag.id] = self.run.predictions.loc[bag.id].to_dict()
                 continue
             if sum(other.patches for other in batches[-1]) > PATCHES_AT_ONCE:
                 batches.append([])
@@ -116,10 +110,6 @@ class ExplainedRun:
         )  # fmt: skip
 
     @cached_property
-    def _predictions(self) -> pd.DataFrame:
-        return read_predictions(self.run.folder.path / PREDICTIONS)
-
-    @cached_property
     def _trained_bags(self) -> dict[str, set[tuple[str, float]]]:
         """The fingerprint and the number of patches of each of the run's slides, by patient."""
         table = read_table(self.run.folder.path / SLIDES)
@@ -132,7 +122,7 @@ class ExplainedRun:
     def _was_tested(self, bag: Patient, splits: list[int]) -> bool:
         """Say whether the run has scored this very bag with these models, which saves reading it."""
         return (
-            bag.id in self._predictions.index
+            bag.id in self.run.predictions.index
             and self._trained_bags.get(bag.id) == {(slide.record.fingerprint, len(slide.rows)) for slide in bag.slides}
             and splits == self.run.participants.unseen_splits({bag.id})
             and self.feature_set.recipe.fingerprint == self.run.manifest.feature_recipe.fingerprint
