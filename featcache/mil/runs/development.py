@@ -55,7 +55,7 @@ class Development:
             predictions["score"].to_numpy(),
             by_model,
             models=float((splits.text("role") == "test").sum() / len(predictions)),
-            in_log_odds=bool(manifest.classes),
+            probabilities=bool(manifest.classes),
         )
         survival = None
         if Endpoint.decode(manifest.predicts).kind == Survival.kind:

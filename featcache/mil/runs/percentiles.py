@@ -19,6 +19,7 @@ from featcache_stats.common.arrays import Floats
 GROUPS = ("low", "intermediate", "high")
 _MOST_QUANTILES = 29
 _PATIENTS_A_QUANTILE = 4  # fewer would let the scores be solved for
+_NEAR_CERTAIN = 0.005
 _LEAST_SHARED = 0.1  # of one model's variance; an estimate near 0 would stretch scores without bound
 
 
@@ -30,7 +31,7 @@ def coarse(value: float, spread: float) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class ScoreDistribution:
-    """The cohort's out-of-sample scores. Where they are probabilities, every field is in log odds."""
+    """The cohort's out-of-sample scores. `in_log_odds` holds for every field."""
 
     in_log_odds: bool
     mean: float
@@ -39,8 +40,10 @@ class ScoreDistribution:
     shared: float  # the share of one model's variance that all models have in common
 
     @classmethod
-    def of(cls, pooled: Floats, by_model: pd.Series, *, models: float, in_log_odds: bool) -> Self:
+    def of(cls, pooled: Floats, by_model: pd.Series, *, models: float, probabilities: bool) -> Self:
         """`by_model` holds single models' scores, indexed by the patients, whom they did not train on."""
+        # Models are averaged as probabilities, but near certainty a stretch of those would pass 0 or 1.
+        in_log_odds = probabilities and bool(np.quantile(np.minimum(pooled, 1 - pooled), 0.1) < _NEAR_CERTAIN)
         transform = log_odds if in_log_odds else np.asarray
         values = np.sort(transform(pooled))
         thirds = np.clip((len(values) // _PATIENTS_A_QUANTILE + 1) // 3, 1, (_MOST_QUANTILES + 1) // 3)
