@@ -128,12 +128,12 @@ def predict(options: PredictOptions) -> PredictResult:
             encoder=options.encoder,
         )
         scores = scoring.score_cohort(run, feature_set, choice, resources)
+        if out:
+            with SCORES.writing(out) as partial:
+                tables.write_table(partial, scores.table)
         images: tuple[Path, ...] = ()
         if options.heatmap:
             images = _draw(explaining.ExplainedRun(run, feature_set, choice, resources), scores.slides, options.heatmap)
-    if out:
-        with SCORES.writing(out) as partial:
-            tables.write_table(partial, scores.table)
     if run.familiarity is None:
         advice = spelled("package the run with --cache, or train it again")
         log.warning("%s has no record of its features, so it cannot mark unfamiliar slides; %s", options.run, advice)

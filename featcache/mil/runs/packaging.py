@@ -22,6 +22,7 @@ from featcache.mil.runs.familiarity import BagSampler, Familiarity
 from featcache.mil.runs.folder import FAMILIARITY
 from featcache.mil.runs.model_folder import CARD, FORMAT, FORMAT_VERSION, RECORD, ModelFolder, checksum
 from featcache.mil.runs.run import TrainedRun
+from featcache.mil.runs.slide_choice import unpicked_slides
 from featcache_stats import __version__
 from featcache_stats.common.errors import DataError, counted, examples
 from featcache_stats.common.outputs import OutputKind
@@ -127,6 +128,7 @@ def _metrics(run: TrainedRun) -> dict[str, Any]:
     return {name: metrics[name] for name in ("metric", "value", "pooled", "patients", "events", "class_shares")} | {
         "cohort_patients": len({patient for patient, _, _ in trained}),
         "slides": len(trained),
+        "picked_slides": bool(unpicked_slides(metrics)),
         "warnings": metrics.get("warnings", []),
     }
 

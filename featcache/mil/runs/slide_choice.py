@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from featcache.cache.slide import SlideRecord
 from featcache.mil.data.rules import SlideRules
@@ -19,6 +20,12 @@ from featcache_stats.common.spelling import spelled
 log = logging.getLogger(__name__)
 
 _ROW_NOT_PICKED_IN_VERSION_1 = "not in the patient's rows of the column slide_id"
+
+
+def unpicked_slides(metrics: Mapping[str, Any]) -> list[str]:
+    """List the slides that a run's table did not pick among their patients'."""
+    left_out = metrics["excluded_slides"]
+    return [*left_out.get(ROW_NOT_PICKED, ()), *left_out.get(_ROW_NOT_PICKED_IN_VERSION_1, ())]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,9 +47,10 @@ class SlideChoice:
         run_where = run.manifest.options.get("where", ())
         for text in run_where:
             choice = choice._picking_slides(text, records)
-        left_out = run.folder.metrics()["excluded_slides"]
-        dropped = [*left_out.get(ROW_NOT_PICKED, ()), *left_out.get(_ROW_NOT_PICKED_IN_VERSION_1, ())]
-        if not (run_where and dropped) or self.rules.include_slides or choice._picks_slides(records):
+        metrics = run.folder.metrics()
+        dropped = unpicked_slides(metrics)
+        picked = dropped or metrics.get("picked_slides")  # a packaged model keeps only that there were some
+        if not (run_where and picked) or self.rules.include_slides or choice._picks_slides(records):
             return choice
         # No table says which slides those rules would drop here, but the run knows which of its own they did.
         if any(map(run.participants.trained_on, records.values())):

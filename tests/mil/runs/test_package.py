@@ -13,7 +13,9 @@ from featcache.commands.fit_mil import fit_mil
 from featcache.commands.package import package
 from featcache.commands.predict import predict
 from featcache_stats.common.errors import DataError
-from tests.mil.helpers import OUTCOMES, QUICK, planted, write_cache
+from tests.encoders.helpers import small_network
+from tests.mil.finetune.helpers import recognisable, write_pixels
+from tests.mil.helpers import OUTCOMES, QUICK, add_slide, planted, write_cache
 
 QUICK = QUICK | {"head": "mean", "epochs": 20}
 
@@ -172,3 +174,30 @@ def test_a_model_replaces_only_a_model_and_damage_is_noticed(survival, tmp_path)
     (model / "model.json").write_text('{"format": "featcache model", "format_version": 99}')
     with pytest.raises(DataError, match="upgrade featcache"):
         load_model(model)
+
+
+def test_a_model_picks_slides_as_its_run_did(tmp_path, caplog):
+    bags, table = planted(24)
+    slides = pd.concat(table.assign(slide_id=table["patient_id"] + f"-{stain}", stain=stain) for stain in ("HE", "CD3"))
+    cache = tmp_path / "cache"
+    for row, bag in zip(slides.itertuples(), bags + planted(24, seed=1)[0], strict=True):
+        add_slide(cache, row.slide_id, bag, record={"patient_id": row.patient_id})
+    run = fit_mil(cache, table=slides, where="stain=HE", **OUTCOMES["numeric"], **QUICK, out=tmp_path / "run")
+    model = package(run.folder, out=tmp_path / "model").folder
+    assert set(predict(model, cache, table=slides).predictions["slides"]) == {1}
+    assert "cannot be done here" not in caplog.text
+    predict(model, cache)
+    assert "cannot be done here" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_model_carries_its_tuned_encoders(tmp_path):
+    pixels, table = recognisable(16, patches=4, striped=0.5)
+    given = {"encoder": small_network(), "device": "cpu"}
+    cache = write_pixels(tmp_path / "cache", pixels)
+    settings = {"repeats": 1, "epochs": 1, "hidden": 4, "encoder_rate": 0.01, "finetune": "end-to-end"}
+    run = fit_mil(cache, table=table, label="mutant", **settings, **given, out=tmp_path / "run").folder
+    new = write_pixels(tmp_path / "new", recognisable(4, patches=4, seed=1)[0], prefix="new")
+    model = package(run, out=tmp_path / "model").folder
+    by_run, by_model = (predict(path, new, **given).predictions.drop(columns="origin") for path in (run, model))
+    pd.testing.assert_frame_equal(by_run, by_model)
