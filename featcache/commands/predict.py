@@ -98,17 +98,11 @@ def predict(options: PredictOptions) -> PredictResult:
 
     Examples
     --------
-    >>> import featcache, h5py, numpy as np, pandas as pd
-    >>> from pathlib import Path
-    >>> rng = np.random.default_rng(0)
-    >>> table = pd.DataFrame({"patient_id": [f"p{number}" for number in range(16)], "idh": [0, 1] * 8})
-    >>> Path("h5").mkdir()
-    >>> for patient, idh in table.to_numpy():
-    ...     with h5py.File(f"h5/{patient}.h5", "w") as file:
-    ...         file["features"] = rng.normal(idh, size=(30, 4))
-    ...         file["coords"] = 224 * np.argwhere(np.ones((6, 5)))
-    >>> _ = featcache.import_features("h5", cache="cache", name="uni")
-    >>> run = featcache.fit_mil("cache", table=table, label="idh", repeats=1, out="run")
+    >>> import featcache, pandas as pd
+    >>> from featcache.synthetic.features import example_cache
+    >>> table = pd.DataFrame({"patient_id": [f"slide-{number}" for number in range(1, 17)], "idh": [0, 1] * 8})
+    >>> cache = example_cache("cache", slides=16)
+    >>> run = featcache.fit_mil(cache, table=table, label="idh", head="mean", repeats=1, out="run")
     >>> featcache.predict("run", "cache", out="scores.csv").predictions["origin"].unique().tolist()
     ['cross-validated']
     """
