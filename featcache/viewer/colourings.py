@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -41,15 +40,21 @@ def table_columns(table: PatientTable | None, named: Sequence[str]) -> dict[str,
     if named:
         return {name: table.variable(name) for name in named}
     columns = {}
+    faulty = []
     headers = [header for source in table.sources for header in source.table.cells if header != source.id_column]
     for header in dict.fromkeys(map(str, headers)):
-        with suppress(DataError):
+        try:
             values = table.variable(header)
-            names_patients = values.dtype == object and values.nunique() > max(len(CATEGORIES), values.count() / 2)
-            if values.nunique() > 1 and not names_patients:
-                columns[header] = values
-    if further := list(columns)[MOST_COLUMNS:]:
-        log.info(spelled("The map is not coloured by %s; choose columns with --colour-by"), examples(further, 3))
+        except DataError:
+            faulty.append(header)
+            continue
+        names_patients = values.dtype == object and values.nunique() > max(len(CATEGORIES), values.count() / 2)
+        if values.nunique() > 1 and not names_patients:
+            columns[header] = values
+    if unused := [f'"{header}"' for header in [*faulty, *list(columns)[MOST_COLUMNS:]] if header]:
+        log.info(
+            spelled("The map is not coloured by %s; --colour-by takes a column, or says why not"), examples(unused)
+        )
     return dict(list(columns.items())[:MOST_COLUMNS])
 
 

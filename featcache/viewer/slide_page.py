@@ -49,7 +49,7 @@ def _plot(scene: Scene, tile_url: str) -> tuple[models.Plot, float]:
     left, top = scene.corners.min(0) * unit
     right, bottom = (scene.corners.max(0) + scene.side) * unit
     margin = 0.05 * max(right - left, bottom - top)
-    zoom = models.WheelZoomTool(zoom_on_axis=False, speed=1 / 300)
+    zoom = models.WheelZoomTool(zoom_on_axis=False)
     plot = models.Plot(
         name="plot",
         x_range=models.Range1d(left - margin, right + margin),
