@@ -7,6 +7,7 @@ from typing import Any
 
 from featcache.commands.mil_options import SlideOptions
 from featcache.commands.predict import PredictOptions
+from featcache.study.choice import chosen_folder
 from featcache.study.features import OF_A_COHORT, SET_BY_STUDY, FeatureSteps
 from featcache.study.file import Section, keys_of, listed
 from featcache.study.fits import read_cohort
@@ -67,16 +68,56 @@ def comparison_steps(study: Section, fits: Sequence[Fit], outcomes: Mapping[str,
     for section in study.group("comparisons") or [Section(study.file, ("comparisons", "alone"), {})]:
         section.allow({*_COMPARISON_KEYS, "outcome", "fits"})
         checked = set()
+        is_for_every_run = "scores" not in section.values
         for name, outcome, scores in _expanded(section, fits, outcomes):
             sources = [{key: str(score.output) if isinstance(score, Fit) else score} for key, score in scores.items()]
             folder = out / "comparisons" / name
-            options = section.options(CompareOptions, **outcomes[outcome], scores=sources, out=folder)
+            supplied = {"scores": sources, "out": folder, "relabel": _labels(study, section, scores)}
+            if isinstance(tested := [*scores.values()][-1], Fit) and "one_of_several" not in section.values:
+                supplied["one_of_several"] = sum(fit.outcome == tested.outcome for fit in fits) > 1
+            options = section.options(CompareOptions, **outcomes[outcome], **supplied)
             if outcome not in checked:
                 checked.add(outcome)
                 with section.blamed():
                     check_columns(options, list(scores))
             needs = [score for score in scores.values() if isinstance(score, Fit)]
-            steps.append(Compare(name, needs, Stamp(folder), options, outcome, scores))
+            steps.append(
+                Compare(
+                    name,
+                    needs,
+                    Stamp(folder),
+                    options,
+                    outcome,
+                    scores,
+                    section=section.name if is_for_every_run else None,
+                )
+            )
+    return steps
+
+
+def _labels(study: Section, section: Section, scores: Scores) -> list[Any]:
+    """The study's [labels], less those of other comparisons' scores, and then the section's own."""
+    named = (
+        str(text).partition("=")[0].strip()
+        for other in study.group("comparisons")
+        for text in listed(other.values.get("scores", []))
+        if "=" in str(text)
+    )
+    foreign = set(named) - scores.keys()
+    shared = {key: text for key, text in study.section("labels").values.items() if key.split(":")[0] not in foreign}
+    return [*([shared] if shared else []), *listed(section.values.get("relabel", []))]
+
+
+def fair_comparisons(comparisons: Sequence[Compare], out: Path) -> list[Compare]:
+    """For each section that reports on every run of an outcome, the same of the scores that its splits choose."""
+    steps = []
+    for original in {(step.outcome, step.section): step for step in comparisons if step.section}.values():
+        scores = chosen_folder(out, original.outcome)
+        folder = scores / str(original.section)
+        options = replace(original.options, scores=({"score": str(scores)},), out=folder, one_of_several=False)
+        steps.append(
+            Compare(str(original.section), (), Stamp(folder), options, original.outcome, {"score": str(scores)})
+        )
     return steps
 
 
@@ -116,7 +157,7 @@ class External:
             "scores": [{name: score} for name, score in scores.items()],
             "site": self._section.values.get("site"),
         }
-        changes |= {"out": folder, "reference": original.options.out}
+        changes |= {"out": folder, "reference": original.options.out, "relabel": ()}  # the reference has the labels
         with self._section.blamed():
             options = parse(CompareOptions, {**arguments(original.options), **cohort, **changes})
             check_columns(options, list(scores))

@@ -6,7 +6,8 @@ from typing import Any
 
 from featcache.cache.store import Cache
 from featcache.commands.import_features import ImportOptions, import_features
-from featcache.study.stamps import NEW, Stamp, plain_options
+from featcache.study.result import NEW
+from featcache.study.stamps import Stamp, plain_options
 from featcache.study.steps import Step, call
 from featcache_stats.common.errors import DataError, counted, examples
 

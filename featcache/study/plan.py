@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from featcache.study.comparisons import External, comparison_steps
+from featcache.study.comparisons import External, comparison_steps, fair_comparisons
 from featcache.study.features import FeatureSteps
 from featcache.study.file import Section, keys_of, read_study
 from featcache.study.fits import fit_steps, read_cohort
@@ -12,7 +12,10 @@ from featcache.study.stamps import Stamp
 from featcache.study.steps import Step
 from featcache_stats.options import TableOptions
 
-KEYS = ("cache", "out", "slides", "features", "selectors", "cohort", "outcomes", "fits", "comparisons", "external")
+KEYS = (
+    "cache", "out", "slides", "features", "selectors", "cohort", "outcomes", "fits", "comparisons", "external",
+    "labels",
+)  # fmt: skip
 
 
 def plan_study(path: Path, scheduler: Any) -> tuple[list[Step], Rank]:
@@ -35,9 +38,10 @@ def plan_study(path: Path, scheduler: Any) -> tuple[list[Step], Rank]:
     predictions = [step for external in externals for step in external.predictions.values()]
 
     reports = [*comparisons, *repeated]
-    rank = Rank(path.stem, [*fits, *reports], Stamp(out / "index.html"), fits, reports)
+    fair = fair_comparisons(comparisons, out)
+    rank = Rank(path.stem, [*fits, *reports], Stamp(out / "index.html"), fits, reports, fair)
     steps = [*features.steps, *fits, *comparisons, *predictions, *repeated, rank]
-    _refuse_links(study, steps, out)
+    _refuse_links(study, [*steps, *fair], out)
     return steps, rank
 
 

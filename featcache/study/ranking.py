@@ -8,23 +8,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from featcache.mil.runs.folder import RunFolder
+from featcache.study.choice import Choice, chosen_folder, sharing_splits
 from featcache.study.findings import findings, with_holm
 from featcache.study.stamps import content_hash
 from featcache.study.steps import Compare, Fit, StampedStep
+from featcache_stats.api import METHOD_VERSION
 from featcache_stats.clinical.patients import read_patients
-from featcache_stats.clinical.tables import read_table, write_table
+from featcache_stats.clinical.tables import write_table
 from featcache_stats.common.arrays import Floats
 from featcache_stats.common.deferred import deferred
 from featcache_stats.common.outputs import OutputKind, head_matches
-from featcache_stats.common.pages import write_page
-from featcache_stats.common.run_files import SPLITS
+from featcache_stats.common.pages import interval, write_page
+from featcache_stats.comparison.result import VERDICTS
 from featcache_stats.outcomes import Outcome, read_outcomes
 from featcache_stats.scores import Scores, read_scores
 
 if TYPE_CHECKING:
+    from featcache.study import chart
     from featcache_stats import ranking
 else:
+    chart = deferred("featcache.study.chart")
     ranking = deferred("featcache_stats.ranking")
 
 CHOICE = "chosen in each split"
@@ -34,34 +37,6 @@ _PAGE = OutputKind("a study's page", head_matches(r"<!DOCTYPE html>.*Content-Sec
 _RANKING = OutputKind("a study's ranking", head_matches(_RANKING_HEADER + "\n"))
 _FINDINGS = OutputKind("a study's findings")
 _FINDING_COLUMNS = ["comparison", "cohort", "outcome", "verdict", "p", "p_holm", "finding"]
-
-
-def _test_scores(run: Path, columns: Sequence[str]) -> pd.DataFrame:
-    table = read_table(run / SPLITS)
-    table = table.rows(table.text("role") == "test")
-    keys = {"split": table.numbers("split").astype(int), "patient_id": table.text("patient_id")}
-    return pd.DataFrame(keys | {name: table.numbers(name) for name in columns})
-
-
-def chosen_scores(runs: Sequence[Path], columns: Sequence[str]) -> tuple[pd.DataFrame, list[int]]:
-    """Let each split take the run that did best on its own validation patients, and pool the test scores.
-
-    The runs must share their splits. Also returns how many splits chose each.
-    """
-    results = [RunFolder(run).metrics()["splits"] for run in runs]
-    validation = np.array([[split["validation"] for split in splits] for splits in results], dtype=float)
-    best = np.nan_to_num(validation, nan=-np.inf).argmax(axis=0)
-    tests = [_test_scores(run, columns) for run in runs]
-    taken = pd.concat(test[best[test["split"] - 1] == index] for index, test in enumerate(tests))
-    return taken.groupby("patient_id")[list(columns)].mean(), np.bincount(best, minlength=len(runs)).tolist()
-
-
-def _sharing_splits(fits: Sequence[Fit]) -> list[Fit]:
-    """Find the largest group of runs with the same patients in the same splits, without looking at any result."""
-    groups: dict[tuple[str, str], list[Fit]] = {}
-    for fit in fits:
-        groups.setdefault(RunFolder(fit.output).split_digests(), []).append(fit)
-    return max(groups.values(), key=len)
 
 
 def _aligned(scores: pd.DataFrame, outcome: Outcome) -> Floats:
@@ -86,29 +61,46 @@ def _ranked(outcome: Outcome, runs: Mapping[str, Scores]) -> pd.DataFrame:
     return pd.concat([first, *without_differences]).sort_values("value", ascending=False, kind="stable")
 
 
-def _rank(name: str, fits: Sequence[Fit]) -> dict[str, Any]:
+def _rank(name: str, fits: Sequence[Fit], out: Path) -> dict[str, Any]:
     (outcome,) = read_outcomes(read_patients(fits[0].options), fits[0].options)
     runs = {fit.name: read_scores(fit.output) for fit in fits}
     for scores in runs.values():
         outcome = outcome.only(scores.values(outcome).index, "not scored by every run")
     ranked = _ranked(outcome, runs)
-    rivals = _sharing_splits(fits)
-    choice = None
+    rivals = sharing_splits(fits)
+    choice = model = None
     wins = {}
     if len(rivals) > 1:
         rival = runs[rivals[0].name]
-        pooled, counts = chosen_scores([fit.output for fit in rivals], list(rival.values(outcome).columns))
-        alone = ranking.rank_scores(rival.judged(outcome), {CHOICE: _aligned(pooled, outcome)})
+        chosen = Choice.among([fit.output for fit in rivals], list(rival.values(outcome).columns))
+        chosen.write(chosen_folder(out, name), runs[rivals[chosen.overall].name], root=out)
+        alone = ranking.rank_scores(rival.judged(outcome), {CHOICE: _aligned(chosen.pooled, outcome)})
         choice = alone[_OWN_COLUMNS].iloc[0].to_dict()
-        wins = {fit.name: count for fit, count in zip(rivals, counts, strict=True)}
+        model = rivals[chosen.overall].name
+        wins = {fit.name: count for fit, count in zip(rivals, chosen.wins, strict=True)}
     rows = [row | {"chosen_by": wins.get(row["score"])} for row in ranked.to_dict("records")]
-    return {"name": name, "metric": outcome.metric_name, "patients": len(outcome), "rows": rows, "choice": choice}
+    about = {"name": name, "metric": outcome.metric_name, "chance": outcome.chance, "patients": len(outcome)}
+    by_site = any(scores.groups is not None for scores in runs.values())
+    return about | {"rows": rows, "choice": choice, "model": model, "by_site": by_site}
+
+
+def _with_external(outcome: dict[str, Any], reports: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Add each run's own metric in each external cohort."""
+    found = [
+        report for report in reports if report["cohort"] and report["outcome"] == outcome["name"] and report["alone"]
+    ]
+    rows = [
+        row | {"external": {report["cohort"]: report["alone"] for report in found if report["run"] == row["score"]}}
+        for row in outcome["rows"]
+    ]
+    return outcome | {"rows": rows, "cohorts": list(dict.fromkeys(name for row in rows for name in row["external"]))}
 
 
 @dataclass(frozen=True, eq=False)
 class Rank(StampedStep):
     fits: Sequence[Fit]
     comparisons: Sequence[Compare]
+    fair: Sequence[Compare]  # of the chosen scores, for the outcomes that turn out to have them
 
     kind = "rank"
 
@@ -118,30 +110,47 @@ class Rank(StampedStep):
 
     def inputs(self) -> dict[str, Any]:
         return {
+            "the method": METHOD_VERSION,
             "the runs": {fit.name: content_hash(fit.output) for fit in self.fits},
             "the reports": findings(self.comparisons, self.output.parent),
         }
 
     def reasons(self) -> list[str]:
-        return super().reasons() or [f"{path.name} is missing" for path in self._files() if not path.exists()]
+        reported = [step for step in self.fair if step.outcome in self.stamp.facts.get("chosen", ())]
+        missing = [f"{path.name} is missing" for path in self._files() if not path.exists()]
+        stale = [f"chosen/{step.outcome}/{step.name} is out of date" for step in reported if step.reasons()]
+        return super().reasons() or missing or stale
 
     def make(self) -> dict[str, Any]:
         for path, kind in self._files().items():
             kind.check(path)
         page, ranking_file, findings_file = self._files()
         names = dict.fromkeys(fit.outcome for fit in self.fits)
-        outcomes = [_rank(name, [fit for fit in self.fits if fit.outcome == name]) for name in names]
+        outcomes = [_rank(name, [fit for fit in self.fits if fit.outcome == name], page.parent) for name in names]
         rows = [
             {"outcome": outcome["name"], "metric": outcome["metric"], "n": outcome["patients"], **row}
             for outcome in outcomes
             for row in [*outcome["rows"], *([outcome["choice"]] if outcome["choice"] else [])]
         ]
         reports = with_holm(findings(self.comparisons, page.parent))
+        chosen = {outcome["name"]: outcome for outcome in outcomes if outcome["choice"]}
+        fair = [step for step in self.fair if step.outcome in chosen]
+        for step in fair:
+            if step.reasons():
+                step.run()
+        shown = [_with_external(outcome, reports) for outcome in outcomes]
+        context = {
+            "outcomes": [outcome | {"chart": chart.chart_address(outcome)} for outcome in shown],
+            "reports": reports,
+            "fair_reports": findings(fair, page.parent),
+            "verdicts": VERDICTS,
+        }
         with _RANKING.writing(ranking_file) as partial:
             write_table(partial, pd.DataFrame(rows).rename(columns={"score": "run"}))
         with _FINDINGS.writing(findings_file) as partial:
             write_table(partial, pd.DataFrame(reports, columns=_FINDING_COLUMNS))
         with _PAGE.writing(page) as partial:
             template = Path(__file__).with_name("ranking.html")
-            write_page(partial, template, title=f"Study: {self.name}", outcomes=outcomes, reports=reports)
-        return {}
+            write_page(partial, template, title=f"Study: {self.name}", **context)
+        figures = [f"{name} {found['metric']} {interval(found['choice'], 'value')}" for name, found in chosen.items()]
+        return {"chosen": list(chosen), "summary": f"{CHOICE}, {'; '.join(figures)}" if figures else ""}

@@ -11,6 +11,7 @@ from featcache_stats.common.results import Result, frame_of
 if TYPE_CHECKING:
     import pandas as pd
 
+NEW = "it has not been made"
 Status = Literal["up to date", "done", "would run", "failed", "skipped"]
 
 
@@ -20,6 +21,12 @@ class StepReport:
     name: str
     status: Status
     reason: str  # why it was out of date, failed or was skipped
+    summary: str = ""  # what it found
+
+    def __str__(self) -> str:
+        reason = "" if self.status == "done" and self.reason == NEW else self.reason
+        text = f"{self.summary} ({reason})" if self.summary and reason else self.summary or reason
+        return f"{self.status:<10}  {self.kind} {self.name}{': ' if text else ''}{text}".replace("−", "-")
 
 
 @dataclass(frozen=True)
@@ -29,7 +36,7 @@ class StudyResult(Result):
     Attributes
     ----------
     steps : tuple of StepReport
-        Each step's command (`kind`), `name`, `status`, and the `reason` for that.
+        Each step's command (`kind`), `name`, `status`, the `reason` for that, and a `summary` of what it found.
     page : Path or None
         The study's page, if it is up to date.
     """
@@ -46,8 +53,5 @@ class StudyResult(Result):
         return frame_of(StepReport, self.steps)
 
     def __str__(self) -> str:
-        lines = [
-            f"{step.status:<10}  {step.kind} {step.name}{': ' if step.reason else ''}{step.reason}"
-            for step in self.steps
-        ]
+        lines = list(map(str, self.steps))
         return "\n".join([*lines, "", f"Ranking: {self.page}"] if self.page else lines)

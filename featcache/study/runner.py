@@ -11,7 +11,7 @@ from featcache.cluster import KILLED, connected, run_tasks
 from featcache.mil.runs.folder import RunFolder
 from featcache.study.extraction import Extract
 from featcache.study.plan import plan_study
-from featcache.study.result import Status, StepReport, StudyResult
+from featcache.study.result import NEW, Status, StepReport, StudyResult
 from featcache.study.steps import Fit, Step
 from featcache_stats.common.errors import FeatcacheError, examples
 from featcache_stats.common.spelling import as_parameters
@@ -45,6 +45,10 @@ def _attempt_on_worker(fit: Fit) -> tuple[bool, str | None]:
         return _attempt(fit)
 
 
+def _announce(step: Step, reason: str) -> None:
+    log.info("%s %s%s", step.kind, step.name, "" if reason == NEW else f": {reason}")
+
+
 class _Runner:
     def __init__(self, *, dry: bool, scheduler: Any) -> None:
         self._dry = dry
@@ -53,7 +57,8 @@ class _Runner:
         self.reports: dict[Step, StepReport] = {}
 
     def _report(self, step: Step, status: Status, reason: str) -> None:
-        self.reports[step] = StepReport(step.kind, step.name, status, reason)
+        summary = step.summary() if status in ("done", "up to date") else ""
+        self.reports[step] = StepReport(step.kind, step.name, status, reason, summary)
         if status == "failed":
             log.warning("%s %s failed: %s", step.kind, step.name, reason)
 
@@ -90,7 +95,7 @@ class _Runner:
 
     def here(self, step: Step) -> None:
         if reason := self._why(step):
-            log.info("%s %s: %s", step.kind, step.name, reason)
+            _announce(step, reason)
             self._end(step, reason, _attempt(step))
 
     def on_cluster(self, fits: Sequence[Fit]) -> None:
@@ -100,7 +105,7 @@ class _Runner:
             fit, reason = due[sent.name]
             if result == (True, None) and not RunFolder(fit.output).finished:
                 result = False, f"its worker does not share {fit.output.parent} with this machine"
-            log.info("%s %s: %s", fit.kind, fit.name, reason)
+            _announce(fit, reason)
             self._end(fit, reason, result)
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from featcache.cache.recipe import digest
+from featcache.study.result import NEW
 from featcache_stats.clinical.files import file_and_sheet
 from featcache_stats.clinical.gdc import VISITS_FILE
 from featcache_stats.common.options import Location, Options
 from featcache_stats.common.outputs import OutputKind, head_matches
 
-NEW = "it has not been made"
 _STAMP = OutputKind("a study's stamp", recognise=head_matches(r'\{"inputs": \{'))
 
 

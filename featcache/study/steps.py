@@ -10,9 +10,13 @@ from featcache.cache.store import Cache
 from featcache.commands.fit_mil import FitOptions, fit_mil, why_out_of_date
 from featcache.commands.fit_selector import SelectorOptions, fit_selector
 from featcache.commands.predict import PredictOptions, predict
+from featcache.mil.runs.folder import RunFolder
 from featcache.study.stamps import Stamp, content_hash, plain_options, table_hashes
 from featcache_stats.api import METHOD_VERSION, CompareOptions, compare_clinical
+from featcache_stats.common.errors import counted
 from featcache_stats.common.options import Options
+from featcache_stats.common.pages import decimal, interval, p_text
+from featcache_stats.comparison.result import VERDICTS
 
 ReadsSlides = TypeVar("ReadsSlides", FitOptions, SelectorOptions, PredictOptions)
 
@@ -44,6 +48,10 @@ class Step(ABC):
     def output(self) -> Path | None:
         """The file or folder that the step writes among the study's results."""
         return None
+
+    def summary(self) -> str:
+        """What the step found, once it is up to date."""
+        return ""
 
     def unusable(self, set_name: str) -> set[str]:
         """The slides that a set filled by this step holds, but that the steps after it must not use."""
@@ -78,6 +86,10 @@ class Fit(Step):
     def run(self) -> None:
         call(fit_mil, self._with_usable_slides(self.options))
 
+    def summary(self) -> str:
+        metrics = RunFolder(self.output).metrics()
+        return f"{metrics['metric']} {decimal(metrics['value'])} in {counted(metrics['patients'], 'patient')}"
+
 
 @dataclass(frozen=True, eq=False)
 class StampedStep(Step):
@@ -108,6 +120,9 @@ class StampedStep(Step):
         self.stamp.check()
         inputs = self.inputs()  # taken first, so that a table edited meanwhile counts as changed
         self.stamp.write(inputs, self.unstated(), self.make())
+
+    def summary(self) -> str:
+        return str(self.stamp.facts.get("summary", ""))
 
 
 def _slides(options: SelectorOptions | PredictOptions) -> list[Any]:
@@ -165,6 +180,7 @@ class Compare(StampedStep):
     outcome: str
     scores: dict[str, Fit | str]  # by name: a run of the study, a file or a column. The last is under test.
     external: str | None = None  # the name of its cohort, if that is not the study's own
+    section: str | None = None  # its name, if it makes a report for every run
 
     kind = "compare-clinical"
 
@@ -185,4 +201,11 @@ class Compare(StampedStep):
 
     def make(self) -> dict[str, Any]:
         result = call(compare_clinical, self.options)
-        return {"finding": result.finding, "verdict": result.verdict, "p": result.p_value}
+        main = next(row for row in result.rows if row["main"])
+        alone = result.tables["score"].filter(like="value").iloc[0].to_dict() if "score" in result.tables else None
+        figures = [f"{result.metric} {interval(alone, 'value')} alone"] if alone else []
+        if result.covariates:
+            figures.append(f"gain {decimal(main['gain'], signed=True)} over {main['covariates']}")
+        summary = "; ".join([f"{VERDICTS[result.verdict]}, {p_text(result.p_value, 'p')}", *figures])
+        facts = {"finding": result.finding, "verdict": result.verdict, "p": result.p_value, "alone": alone}
+        return facts | {"gain": {key: main[key] for key in ("gain", "gain_low", "gain_high")}, "summary": summary}

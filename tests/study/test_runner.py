@@ -1,10 +1,13 @@
+import re
 import shutil
 
+import h5py
+import numpy as np
 import pandas as pd
 import pytest
 
 import featcache
-from featcache.study.ranking import chosen_scores
+from featcache.study.choice import Choice
 from featcache.synthetic.cohort import planted_cohort, write_slides
 from tests.study.conftest import STUDY
 
@@ -60,7 +63,10 @@ def test_a_grid_is_ranked_with_a_fair_score_and_an_external_cohort(cli, study, t
     study.write_text(study.read_text() + '[external.elsewhere]\nwhere = "centre=B"\n')
     table = pd.read_csv(tmp_path / "clinical.csv")
     table.assign(centre=["B"] * 12 + ["A"] * 28).to_csv(tmp_path / "clinical.csv", index=False)
-    assert "Ranking:" in cli("run", study).stdout
+    printed = cli("run", study).stdout
+    assert "Ranking:" in printed
+    assert re.search(r"done +fit-mil mutation/plain-mean: AUC 0\.\d{3} in 24 patients\n", printed)
+    assert "not been made" not in printed
 
     results = tmp_path / "results"
     ranking = pd.read_csv(results / "ranking.csv")
@@ -69,11 +75,45 @@ def test_a_grid_is_ranked_with_a_fair_score_and_an_external_cohort(cli, study, t
     assert ranking["chosen_by"].sum() == 4
     page = (results / "index.html").read_text()
     assert "optimistic" in page
+    assert "AUC in elsewhere" in page
+    assert 'src="data:image/svg+xml' in page
     for link in ("comparisons/main/report.html", "external/elsewhere/comparisons/main/report.html"):
         assert f'href="{link}"' in page
         assert (results / link).is_file()
     external = pd.read_csv(results / "external/elsewhere/scores/mutation/plain-mean.csv")
     assert (len(external), set(external["origin"])) == (12, {"external"})
+
+
+@pytest.mark.slow
+def test_imported_features_labels_and_the_report_of_the_fair_figure(tmp_path):
+    table, hidden = planted_cohort(40)
+    table.to_csv(tmp_path / "clinical.csv", index=False)
+    (tmp_path / "h5").mkdir()
+    rng = np.random.default_rng(0)
+    for patient, value in hidden.items():
+        with h5py.File(tmp_path / "h5" / f"{patient}.h5", "w") as file:
+            file["features"] = rng.normal(value, size=(5, 4))
+    study = tmp_path / "study.toml"
+    text = STUDY.replace('slides = "slides"', "").replace("[features.colors]", '[features.theirs]\nimport = "h5"')
+    study.write_text(text.replace('"linear"', '["linear", "mean"]') + '[labels]\nage = "age at surgery"\n')
+    assert ran(study).keys() == {"import", "fit-mil", "compare-clinical", "rank"}
+
+    results = tmp_path / "results"
+    fair = pd.read_csv(results / "ranking.csv", index_col="run").value["chosen in each split"]
+    assert pd.read_csv(results / "chosen/mutation/main/tables/score.csv").value[0] == pytest.approx(fair)
+    assert 'href="chosen/mutation/main/report.html"' in (results / "index.html").read_text()
+    chosen = (results / "chosen/mutation/main/report.html").read_text()
+    single = (results / "comparisons/main/mutation/plain-mean/report.html").read_text()
+    assert "add to age at surgery?" in chosen
+    assert "the encoder theirs and the mean head" in single
+    assert ("one of several" in single, "one of several" in chosen) == (True, False)
+
+    assert ran(study) == {}
+    with h5py.File(tmp_path / "h5/synthetic-001.h5", "w") as file:
+        file["features"] = rng.normal(size=(6, 4))
+    assert ran(study, dry_run=True)["import"] == "the files changed"
+    shutil.rmtree(tmp_path / "h5")
+    assert ran(study) == {}
 
 
 def test_each_split_chooses_by_validation_and_never_by_test(tmp_path):
@@ -83,9 +123,9 @@ def test_each_split_chooses_by_validation_and_never_by_test(tmp_path):
         (tmp_path / name / "metrics.json").write_text(f'{{"splits": [{splits}]}}')
         rows = f"1,007,test,{scores[0]}\n1,7,validation,99\n2,007,test,{scores[1]}\n2,7,test,{scores[0]}\n"
         (tmp_path / name / "splits.csv").write_text("split,patient_id,role,score\n" + rows)
-    pooled, wins = chosen_scores([tmp_path / "a", tmp_path / "b"], ["score"])
-    assert pooled["score"].to_dict() == {"007": (1 + 20) / 2, "7": 10}
-    assert wins == [1, 1]
+    choice = Choice.among([tmp_path / "a", tmp_path / "b"], ["score"])
+    assert choice.pooled["score"].to_dict() == {"007": (1 + 20) / 2, "7": 10}
+    assert choice.wins == [1, 1]
 
 
 def test_a_failed_fit_holds_up_only_what_needs_it(cli, study):
@@ -98,6 +138,8 @@ def test_a_failed_fit_holds_up_only_what_needs_it(cli, study):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
+        ("[fits.plain]", '[labels]\naeg = "Age"\n[fits.plain]', 'no column or score "aeg"; did you mean "age"?'),
+        ("[features.colors]", '[features.theirs]\nimport = "lost"', "import: there is no folder"),
         ("slides =", "slide =", 'study.toml: unknown key "slide"; did you mean "slides"?'),
         ("repeats = 1", "repeat = 1", '[fits.plain]: unknown key "repeat"; did you mean "repeats"?'),
         ("repeats = 1", "repeats = 0", "[fits.plain]: `repeats`: should be greater than or equal to 1"),

@@ -90,7 +90,7 @@ def read_labels(typed: Sequence[Any], table: PatientTable, score_names: Collecti
 def laid_over(inherited: Texts, typed: Texts, roles: Mapping[str, str]) -> Texts:
     """Lay the user's labels over those of a development cohort."""
     texts = {key: dict(levels) for key, levels in inherited.items()}
-    for key, levels in typed.items():
+    for key, levels in sorted(typed.items(), key=lambda item: item[0] not in ("score", "outcome")):  # a name wins
         for stored in {key, roles.get(key, key)}:
             texts.setdefault(stored, {}).update(levels)
     return texts

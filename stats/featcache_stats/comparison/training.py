@@ -5,9 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from featcache_stats.clinical.tables import read_table
 from featcache_stats.common.run_files import METRICS, SETTINGS, SLIDES, read_json, read_manifest
 
+TRAINING = "training.json"  # beside scores that are not one run's
 _OPTIONS = (
     "head", "preset", "folds", "repeats", "seed", "split_by_site", "split_file", "finetune", "freeze", "min_focus",
     "min_coverage", "min_tissue", "min_selector", "max_pen", "drop_edge",
@@ -21,15 +24,21 @@ class Training:
     loss: str
     schedules: tuple[dict[str, Any], ...]  # the settings that each split chose among
     splits: int
-    heads: dict[str, int]  # how many splits used each
+    heads_by_split: tuple[str, ...]
     max_patches: int | None = None
     patients: int = 0
     slides: int = 0
     patches: int = 0
     software: dict[str, str] = field(default_factory=dict)
+    runs: tuple[str, ...] = ()  # that each split chose among, for a study's chosen scores
 
     @classmethod
     def read(cls, run: Path | None) -> "Training | None":
+        if run is not None and (run / TRAINING).is_file():
+            try:
+                return TypeAdapter(cls).validate_json((run / TRAINING).read_bytes())
+            except ValidationError:
+                return None  # another tool's file of that name
         if run is None or not all((run / name).is_file() for name in (SETTINGS, METRICS, SLIDES)):
             return None
         manifest = read_manifest(run)
@@ -38,20 +47,27 @@ class Training:
         metrics = read_json(run / METRICS)
         slides = read_table(run / SLIDES)
         options = {name: manifest["options"].get(name) for name in _OPTIONS}
-        heads = Counter(split["chosen"].get("head", options["head"]) for split in metrics["splits"])
         return cls(
             recipes=(manifest["recipe"],),
             options=options,
             loss=manifest["loss"],
             schedules=tuple(manifest["schedules"]),
             splits=manifest["splits"],
-            heads=dict(heads.most_common()),
+            heads_by_split=tuple(split["chosen"].get("head", options["head"]) for split in metrics["splits"]),
             max_patches=manifest.get("max_patches"),
             patients=slides.text("patient_id").nunique(),
             slides=len(slides.cells),
             patches=int(slides.numbers("patches").sum()),
             software={"featcache": metrics["featcache_version"], **metrics.get("software", {})},
         )
+
+    def to_json(self) -> bytes:
+        return TypeAdapter(Training).dump_json(self, indent=1)
+
+    @property
+    def heads(self) -> dict[str, int]:
+        """How many splits used each."""
+        return dict(Counter(self.heads_by_split).most_common())
 
     @property
     def encoders(self) -> list[str]:
@@ -65,4 +81,5 @@ class Training:
             counts = ", ".join(f"{name} in {count}" for name, count in self.heads.items())
             head = f"the head that each split chose on its validation patients ({counts})"
         tuned = ", fine-tuned," if self.options["finetune"] else ""
-        return f"the encoder {' or '.join(self.encoders)}{tuned} and {head}"
+        among = f", from the best of {len(self.runs)} runs in each split" * bool(self.runs)
+        return f"the encoder {' or '.join(self.encoders)}{tuned} and {head}{among}"

@@ -8,8 +8,6 @@ from featcache_stats.comparison.cohort import Cohort
 from featcache_stats.comparison.describe import MEDIAN, MISSING
 from featcache_stats.models.terms import is_numeric
 
-VERDICTS = {"adds": "adds", "qualified": "qualified", "not shown": "no evidence"}
-
 
 def capitalised(text: str) -> str:
     """Start with a capital, unless the first word is spelt in a way of its own, as "pT" and "p53" are."""

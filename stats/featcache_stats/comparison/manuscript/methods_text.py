@@ -154,14 +154,17 @@ def _model(training: Training, papers: Bibliography) -> Iterator[str]:
         chosen = f" in {counted(count, 'split')}" * (len(training.heads) > 1)
         heads.append(f"{text}{papers.cite(paper) if paper else ''} (“{name}”){chosen}")
     yield "All of a patient’s patches formed one bag for multiple-instance learning."
-    if training.options["head"] not in training.heads:
+    if training.runs:
+        yield f"Each split chose one of {len(training.runs)} runs on its validation patients ({listed(training.runs)})."
+        yield for_authors("say how these runs differ.")
+    elif training.options["head"] not in training.heads:
         yield "Each split tried several heads, and chose one on its validation patients."
     yield f"The head was {'; '.join(heads)}."
     if method := training.options["finetune"]:
         part = "The encoder’s last stages were" if training.options["freeze"] else "The encoder was"
         paper = "jiang" if method == "end-to-end" else "chiu"
         yield f"{part} fine-tuned within each split (“{method}”){papers.cite(paper)}."
-    else:
+    elif not training.runs:
         yield "The encoder was frozen."
     schedules = training.schedules
     optimisers = " or ".join(dict.fromkeys(schedule["optimiser"].capitalize() for schedule in schedules))
@@ -187,7 +190,7 @@ def _model(training: Training, papers: Bibliography) -> Iterator[str]:
 
 def _splits(comparison: Comparison, training: Training) -> Iterator[str]:
     options = training.options
-    if options["split_file"] or options["folds"] is None:
+    if options["split_file"] or None in (options["folds"], options["repeats"]):
         yield f"The {counted(training.splits, 'split')} came from a file. {for_authors('say how they were made.')}"
     else:
         how = "that kept each site whole" if options["split_by_site"] else "stratified by the outcome"

@@ -10,8 +10,9 @@ from featcache_stats.comparison.checks import JOINT
 from featcache_stats.comparison.digits import estimate, short
 from featcache_stats.comparison.manuscript.cohorts import Described, characteristics
 from featcache_stats.comparison.manuscript.document import Grid
+from featcache_stats.comparison.result import VERDICTS
 from featcache_stats.comparison.risk_groups import group_labels
-from featcache_stats.comparison.wording import VERDICTS, capitalised, term_label
+from featcache_stats.comparison.wording import capitalised, term_label
 
 
 def make_tables(comparison: Comparison, cohorts: Sequence[Described]) -> dict[str, Grid]:

@@ -3,6 +3,7 @@
 They are drawn without pyplot, so that a notebook's own figures and settings are left alone.
 """
 
+import base64
 import io
 import textwrap
 import threading
@@ -147,3 +148,8 @@ def to_svg(figure: Figure) -> bytes:
     with drawing():
         figure.savefig(svg, format="svg", metadata={"Date": None})
     return svg.getvalue()
+
+
+def svg_address(svg: bytes) -> str:
+    """The address by which a page holds the image itself."""
+    return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()

@@ -1,6 +1,5 @@
 """Writing a finished comparison: its record, figures, tables and report."""
 
-import base64
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -16,9 +15,10 @@ from featcache_stats.comparison.digits import estimate, short
 from featcache_stats.comparison.methods import outcome_definition, statistical_methods
 from featcache_stats.comparison.reference import RECORD
 from featcache_stats.comparison.report import folder
-from featcache_stats.comparison.report.canvas import to_svg
+from featcache_stats.comparison.report.canvas import svg_address, to_svg
 from featcache_stats.comparison.report.figures import draw_all
 from featcache_stats.comparison.report.folder import COMPARISON, MAIN_TABLE, REPORT
+from featcache_stats.comparison.result import VERDICTS
 from featcache_stats.comparison.risk_groups import group_labels
 
 
@@ -54,17 +54,14 @@ def _context(comparison: Comparison, svgs: dict[str, bytes]) -> dict[str, Any]:
         "comparison": comparison,
         "rows": comparison.table.to_dict("records"),
         "tables": {name: table.to_dict("records") for name, table in comparison.tables.items()},
-        "addresses": {
-            chart: "data:image/svg+xml;base64," + base64.b64encode(svgs[name]).decode()
-            for name, chart in comparison.named_charts.items()
-        },
+        "addresses": {chart: svg_address(svgs[name]) for name, chart in comparison.named_charts.items()},
         "largest_site": describe.largest_site(comparison.cohort),
         "methods": [f"{outcome_definition(comparison)} {methods[0]}", *methods[1:]],
         "papers": papers.entries,
         "set_labels": {row.label: cohort.labels.joined(row.names) for row in comparison.rows},
         "model_labels": comparison.forecast.labels() if comparison.forecast else {},
         "group_labels": group_labels(cohort),
-        "verdicts": wording.VERDICTS,
+        "verdicts": VERDICTS,
         "term_label": partial(wording.term_label, cohort),
         "level_label": partial(wording.level_label, cohort),
         "group_label": partial(wording.group_label, cohort),
