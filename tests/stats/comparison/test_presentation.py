@@ -1,0 +1,97 @@
+import re
+
+import pandas as pd
+import pytest
+from matplotlib.text import Text
+
+from featcache_stats.common.errors import UsageError
+from featcache_stats.comparison.digits import bracketed
+from featcache_stats.comparison.endpoints import endpoint_name
+from featcache_stats.comparison.labels import Labels, read_labels
+from featcache_stats.options import OutcomeOptions
+from featcache_stats.resampling import Interval
+from tests.stats.helpers import SURVIVAL, cohort, patients_of
+
+
+def texts_of(figure):
+    return [text.get_text() for text in figure.findobj(Text)]
+
+
+def test_the_curves_and_the_forest_show_the_tables_numbers_in_the_users_words(compare):
+    long = "the age of the patient on the day of the first operation, in whole years since birth"
+    labels = ["score=$ risk $", "outcome=time to relapse", f"age={long}", "mutated:1=mutant", "mutated:0=wild-type"]
+    found = compare(cohort(), covariates="age+mutated", relabel=labels, horizon="1y", sensitivity=0.8, **SURVIVAL)
+    figures = found.result.figures
+
+    high = found.hazard_ratios.iloc[2]
+    ratio = f"{high.hazard_ratio:.2f} [{high.hazard_ratio_low:.2f}, {high.hazard_ratio_high:.2f}]"
+    assert {"$ risk $", "Time to relapse", "Low", "Intermediate", "High", ratio} <= {
+        *texts_of(figures["kaplan-meier-score"])
+    }
+    forest = " ".join(text for text in texts_of(figures["hazard-ratios"]))
+    assert long in forest
+    assert "mutated: mutant vs wild-type" in forest
+    roc = " ".join(texts_of(figures["roc-at-1-year"]))
+    for table, column in ((found.score, "value"), (found.predictions, "with")):
+        area = table.set_index("measure").loc["AUC at 1 year"]
+        assert f"{area[column]:.3f} [{area[column + '_low']:.3f}, {area[column + '_high']:.3f}]" in roc
+    assert f"sensitivity {found.operating_point.value[1]:.2f}" in roc
+    assert set(found.coefficients.term) == {"age", "mutated", "score"}
+    for figure in figures.values():
+        boxes = [text.get_window_extent() for text in figure.texts]
+        assert min(box.x0 for box in boxes) >= 0
+        assert max(box.x1 for box in boxes) <= figure.bbox.x1
+
+
+def test_the_page_explains_only_what_applies(compare):
+    table = cohort().assign(copy=lambda table: table.clinic == "west")
+    found = compare(table, scores="noise", covariates="copy+clinic", target="purity")
+    assert "given no weight: clinic = west" in found.page
+    assert "no evidence" in found.page
+    assert not re.search("not shown|Why an interval|Brier|best of", found.page)
+    assert "the best of the 2" in compare(table, scores=["noise", "score"], target="purity").page
+
+
+@pytest.mark.parametrize(
+    ("time", "event", "statuses", "expected"),
+    [
+        ("OS_MONTHS", "OS_STATUS", (0, 1), ("overall survival", False)),
+        ("months", "status", ("Alive", "Dead"), ("overall survival", False)),
+        ("time_days", "event", (0, 1), ("overall survival", True)),
+        ("months", "status", ("censored", "progressed"), ("progression-free survival", False)),
+        ("DSS.time", "DSS", ("Alive", "Dead"), ("disease-specific survival", False)),
+        ("daysToRecurrence", "event", (0, 1), ("recurrence-free survival", False)),
+        ("months", "graft_loss", (0, 1), (None, False)),
+    ],
+)
+def test_an_endpoint_is_named_by_its_columns(time, event, statuses, expected):
+    table = patients_of(pd.DataFrame({"patient_id": ["a", "b"], time: [1, 2], event: statuses}))
+    assert endpoint_name(table, OutcomeOptions(time=time, event=event)) == expected
+
+
+def test_any_part_of_a_label_may_hold_the_marks():
+    table = patients_of(pd.DataFrame({"patient_id": ["a", "b"], "ER:PR": ["1:POS", ">=5"], "T": [1, 2]}))
+    typed = ["er:pr=ratio = a:b", "ER:PR:>=5=many", "ER:PR:1:POS=positive", {"T": {1: "small"}}]
+    labels = Labels(read_labels(typed, table, []))
+    assert labels.column("ER:PR") == "ratio = a:b"
+    assert [labels.level("ER:PR", level) for level in (">=5", "1:POS")] == ["many", "positive"]
+    assert [labels.level("T", level) for level in ("1", "2")] == ["small", "2"]
+    for entry, message in {
+        "T": "write NAME=TEXT",
+        "T=": "from 1 to 200",
+        "grade=x": 'no column or score "grade"',
+    }.items():
+        with pytest.raises(UsageError, match=message):
+            read_labels([entry], table, [])
+
+
+@pytest.mark.parametrize(
+    ("numbers", "text"),
+    [
+        ((1.234, 0.9, 1.7), "1.23 [0.90, 1.70]"),
+        ((1234.56, 999.1, 1500.9), "1235 [999, 1501]"),
+        ((0.00123, -0.0004, 0.003), "0.0012 [−0.0004, 0.0030]"),
+    ],
+)
+def test_digits_suit_the_size(numbers, text):
+    assert bracketed(Interval(*numbers), 2) == text
