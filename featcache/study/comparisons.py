@@ -169,6 +169,7 @@ class External:
         if fit not in self.predictions:
             file = self._out / "scores" / f"{fit.name}.csv"
             inherited = {key: getattr(fit.options, key) for key in ("features", "encoder", "device", "memory")}
+            inherited |= {"slide_mpp": None, "regions": None}  # the section's are for its extraction
             options = self._section.options(PredictOptions, run=fit.output, cache=self._cache, out=file, **inherited)
             needs = [fit, *(self._features.of_set(inherited["features"], sets) if self._extracts else ())]
             self.predictions[fit] = Predict(f"{self._section.name}/{fit.name}", needs, Stamp(file), options)

@@ -14,7 +14,7 @@ from featcache.mil.runs.folder import RunFolder
 from featcache.study.stamps import Stamp, content_hash, plain_options, table_hashes
 from featcache_stats.api import METHOD_VERSION, CompareOptions, compare_clinical
 from featcache_stats.common.errors import counted
-from featcache_stats.common.options import Options
+from featcache_stats.common.options import Location, Options
 from featcache_stats.common.pages import decimal, interval, p_text
 from featcache_stats.comparison.result import VERDICTS
 
@@ -125,8 +125,8 @@ class StampedStep(Step):
         return str(self.stamp.facts.get("summary", ""))
 
 
-def _slides(options: SelectorOptions | PredictOptions) -> list[Any]:
-    features = Cache(options.cache).open_set(options.features)
+def _slides(cache: Location, options: SelectorOptions | PredictOptions) -> list[Any]:
+    features = Cache(cache).open_set(options.features)
     left_out = set(options.leave_out)
     records = [record for slide_id, record in features.records().items() if slide_id not in left_out]
     return [features.recipe.fingerprint, *([record.slide_id, record.patient_id, record.source] for record in records)]
@@ -143,7 +143,7 @@ class FitSelector(StampedStep):
         return {
             **plain_options(self.options),
             "the regions": [content_hash(path) for path in self.options.regions],
-            "the slides": _slides(self._with_usable_slides(self.options)),
+            "the slides": _slides(self.options.cache, self._with_usable_slides(self.options)),
         }
 
     def unstated(self) -> set[str]:
@@ -166,7 +166,7 @@ class Predict(StampedStep):
             **plain_options(self.options),
             "the run": content_hash(self.options.run),
             "the table": table_hashes(self.options.table),
-            "the slides": _slides(self._with_usable_slides(self.options)),
+            "the slides": _slides(self.options.cache[0], self._with_usable_slides(self.options)),
         }
 
     def make(self) -> dict[str, Any]:

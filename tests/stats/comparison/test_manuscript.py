@@ -13,7 +13,7 @@ from featcache_stats.comparison.manuscript.checklists import REMARK, TRIPOD
 from tests.stats.helpers import OUTCOMES, SURVIVAL, cohort
 
 FORMATS = Path(__file__).parents[2] / "formats"
-AWKWARD = r'[50%] & $x^2_{$ #1 ~ \input{a} <b> "q" α≥β é'
+AWKWARD = r'[50%] & $x^2_{$ #1 ~ \input{a} <b> "q" λ≥β é'
 
 
 def tables_of(found, name="tables"):
@@ -49,8 +49,10 @@ def test_table_1_sets_development_beside_external_in_the_development_cohorts_wor
     assert tables_of(found, "checklists")[0]["20c"][1] == "Table 1."
 
 
-def test_the_methods_give_what_the_run_recorded(compare):
-    found = compare(FORMATS / "v1/clinical.csv", scores=FORMATS / "v1/run", manuscript=True)
+def test_the_methods_give_what_the_run_recorded(compare, tmp_path):
+    run = shutil.copytree(FORMATS / "v1/run", tmp_path / "run")
+    cohort(60)[["patient_id", "score"]].to_csv(run / "predictions.csv", index=False)  # its own are too few
+    found = compare(cohort(60), scores=run, target="purity", manuscript=True)
     methods = text_of(found, "methods")
     slides = pd.read_csv(FORMATS / "v1/run/slides.csv")
     assert f"{len(slides)} slides and {slides.patches.sum():,} patches" in methods
