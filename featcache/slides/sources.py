@@ -5,7 +5,7 @@ import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -47,9 +47,12 @@ class Source:
 def find_slides(arguments: Iterable[str | Path]) -> list[Source]:
     """List the slides that `arguments` name, in the order of their ids. A manifest's files need not exist."""
     _dicom_series.cache_clear()
+    _slides_by_id.cache_clear()
     found: dict[str, Source] = {}
-    for argument in arguments:
-        for source in _expand(user_path(argument).absolute()):
+    paths = [user_path(argument).absolute() for argument in arguments]
+    folders = [path for path in paths if path.is_dir()]
+    for path in paths:
+        for source in _expand(path, folders):
             # Ids become folder names, and some file systems ignore case.
             earlier = found.setdefault(source.slide_id.casefold(), source)
             if earlier is not source:
@@ -78,7 +81,7 @@ def _merged(first: Source, second: Source) -> Source:
     )
 
 
-def _expand(path: Path) -> Sequence[Source]:
+def _expand(path: Path, folders: Sequence[Path]) -> Sequence[Source]:
     if path.is_dir() and not formats.unread_format(path):
         if found := list(_search(path)):
             return found
@@ -86,7 +89,7 @@ def _expand(path: Path) -> Sequence[Source]:
     listing = is_manifest(path)
     if not (table_files.file_and_sheet(path)[0] if listing else path).exists():
         raise NoSlidesError(f"{path}: no such file or folder")
-    return _read_manifest(path) if listing else [_source(path)]
+    return _read_manifest(path, folders) if listing else [_source(path)]
 
 
 def is_manifest(path: Path) -> bool:
@@ -100,7 +103,15 @@ def _visible(folder: Path) -> list[Path]:
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
 
 
-def _search(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Source]:
+@cache
+def _slides_by_id(folder: Path, deep: bool) -> dict[str, list[Source]]:
+    slides: dict[str, list[Source]] = {}
+    for source in _search(folder, deep=deep) if folder.is_dir() else ():
+        slides.setdefault(source.slide_id, []).append(source)
+    return slides
+
+
+def _search(folder: Path, above: frozenset[Path] = frozenset(), *, deep: bool = True) -> Iterator[Source]:
     if (real := folder.resolve()) in above:
         return  # a link to a folder that holds it
     entries = _visible(folder)
@@ -116,7 +127,7 @@ def _search(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Sour
                 yield _source(entry)
         elif (entry / formats.MRXS_INDEX).exists():
             yield Source(_slide_id(entry.name), entry, fault=f"it is the data of {entry.name}.mrxs, which is missing")
-        elif not (entry / "zarr.json").exists():  # a cache
+        elif deep and not (entry / "zarr.json").exists():  # a cache
             yield from _search(entry, above | {real})
 
 
@@ -165,7 +176,7 @@ def _dicom_series(folder: Path) -> list[list[Path]]:
     return list(series.values())
 
 
-def _read_manifest(manifest: Path) -> list[Source]:
+def _read_manifest(manifest: Path, folders: Sequence[Path]) -> list[Source]:
     sources = []
     for row in manifests.read_manifest(manifest):
         if row.mpp is not None and not is_plausible(row.mpp):
@@ -173,7 +184,7 @@ def _read_manifest(manifest: Path) -> list[Source]:
             raise DataError(
                 f"{manifest}, row {row.row}: an mpp of {row.mpp:g} is not between {low:g} and {high:g} µm/px"
             )
-        source = _listed(manifest.parent, user_path(row.path))
+        source = _listed(manifest.parent, user_path(row.path), folders)
         sources.append(
             replace(
                 source,
@@ -186,9 +197,23 @@ def _read_manifest(manifest: Path) -> list[Source]:
     return sources
 
 
-def _listed(folder: Path, written: Path) -> Source:
-    """Find a manifest's slide, beside the manifest or else in the working folder."""
+def _listed(folder: Path, written: Path, given_folders: Sequence[Path]) -> Source:
+    """Find a manifest's slide: beside the manifest, in the working folder, or in a folder that was given with it."""
     path = folder / written if (folder / written).exists() or not written.exists() else written.absolute()
+    is_mrxs_data = (path / formats.MRXS_INDEX).exists()
+    if is_mrxs_data or not path.exists():
+        has_extension = formats.is_slide(path) or path.suffix.lower() in formats.IMAGE_SUFFIXES
+        slide_id = _source(path).slide_id if has_extension else _slide_id(path.name)
+        places = [] if has_extension else [(path.parent, False), (written.absolute().parent, False)]
+        if len(written.parts) == 1:
+            places += [(given, True) for given in given_folders]
+        for place, deep in places:
+            matches = _slides_by_id(place, deep).get(slide_id, [])
+            if matches := [source for source in matches if not has_extension or source.path.name == path.name]:
+                scans = [source for source in matches if source.path.suffix.lower() not in formats.IMAGE_SUFFIXES]
+                return reduce(_merged, scans or matches)
+        if not is_mrxs_data:
+            return Source(slide_id, path)
     if not path.is_dir() or formats.unread_format(path):
         return _source(path)
     inside = {source.path: source for source in _search(path)}

@@ -126,3 +126,25 @@ def test_half_of_an_mrxs_says_which_half_is_missing(tmp_path):
 def test_only_a_file_that_is_cut_short_is_called_so(tmp_path, content, cut_short):
     (tmp_path / "a.svs").write_bytes(content)
     assert ("cut short" in why_unknown(tmp_path / "a.svs")) == cut_short
+
+
+def test_a_manifest_may_name_slides_without_their_extensions(tmp_path):
+    touch(tmp_path, "a.svs", "a.jpg", "s/b.1F3C.ome.tif", "m.mrxs", "m/Slidedat.ini", "m/x.jpg")
+    touch(tmp_path, "far/deep/c.v2.ndpi", "far/d.svs")
+    (tmp_path / "list.csv").write_text("patient,path\n1,a\n2,s/b.1F3C\n3,c.v2\n4,d.svs\n5,gone.9A\n6,m\n")
+    found = find_slides([tmp_path / "list.csv", tmp_path / "far"])
+    assert [(source.slide_id, source.path.name, source.patient_id) for source in found] == [
+        ("a", "a.svs", "1"),
+        ("b.1F3C", "b.1F3C.ome.tif", "2"),
+        ("c.v2", "c.v2.ndpi", "3"),
+        ("d", "d.svs", "4"),
+        ("gone.9A", "gone.9A", "5"),
+        ("m", "m.mrxs", "6"),
+    ]
+
+
+def test_a_name_that_fits_two_slides_is_refused(tmp_path):
+    touch(tmp_path, "a.svs", "a.ndpi")
+    (tmp_path / "list.csv").write_text("path\na\n")
+    with pytest.raises(DataError, match='two slides have the id "a"'):
+        ids(tmp_path / "list.csv")
