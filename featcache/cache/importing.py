@@ -3,7 +3,8 @@
 import hashlib
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featcache.cache.external_formats import HDF5_SUFFIXES, TENSOR_SUFFIXES, ExternalSlide, read_external
+from featcache.cache.origin import Moves, origin_of
 from featcache.cache.recipe import Recipe, differences
 from featcache.cache.slide import SlideData, SlideRecord
 from featcache.cache.store import Cache, FeatureSet
@@ -23,7 +25,11 @@ from featcache_stats.common.spelling import spelled
 log = logging.getLogger(__name__)
 
 # What a file says of its slide beside the arrays, and a second import brings up to date.
-DESCRIPTION = ("patient_id", "footprint", "width", "height", "bounds_x", "bounds_y", "in_microns")
+DESCRIPTION = ("patient_id", "footprint", "width", "height", "bounds_x", "bounds_y", "in_microns", "origin")
+NAMESAKE = (
+    "the set holds other features under this id, which may have come from another folder; if this is another slide, "
+    "rename its file or import it into another cache, and if it is a new version, `featcache remove` the old one first"
+)
 
 
 def _feature_files(folder: Path) -> dict[str, Path]:
@@ -78,6 +84,10 @@ def _as_half(features: NDArray[Any]) -> NDArray[np.float16]:
         return np.ascontiguousarray(features, dtype=np.float16)
 
 
+def _fingerprint(features: NDArray[np.float16]) -> str:
+    return hashlib.sha256(features.data).hexdigest()[:32]
+
+
 def _grid_step(coords: NDArray[Any]) -> float | None:
     """Find the usual distance between neighbours in a row or a column."""
     ordered = [coords[np.lexsort(coords.T[::order])].astype(float) for order in (1, -1)]
@@ -86,7 +96,7 @@ def _grid_step(coords: NDArray[Any]) -> float | None:
     return Counter(steps.tolist()).most_common(1)[0][0] if len(steps) else None
 
 
-def _convert(slide_id: str, slide: ExternalSlide, slide_mpp: float | None) -> tuple[SlideRecord, SlideData]:
+def _convert(path: Path, slide: ExternalSlide, slide_mpp: float | None) -> tuple[SlideRecord, SlideData]:
     features = _as_half(slide.features)
     coords = slide.coords
     mpp = slide.number("level0_mpp") or slide_mpp
@@ -99,8 +109,9 @@ def _convert(slide_id: str, slide: ExternalSlide, slide_mpp: float | None) -> tu
         coords = np.rint(coords).astype(np.int32)
     patient_id = slide.attributes.get("patient_id")
     record = SlideRecord(
-        slide_id=slide_id,
-        fingerprint=hashlib.sha256(features.data).hexdigest()[:32],
+        slide_id=path.stem,
+        origin=origin_of(path),
+        fingerprint=_fingerprint(features),
         patient_id=patient_id if isinstance(patient_id, str) else None,
         footprint=footprint,
         mpp=mpp,
@@ -126,6 +137,32 @@ def _store(features: FeatureSet, record: SlideRecord, data: SlideData) -> SlideR
     return described
 
 
+def _namesakes(files: Mapping[str, Path], cached: Mapping[str, SlideRecord]) -> set[str]:
+    """Find the files that would replace the features of a file from another folder."""
+    strangers = {
+        slide_id: path
+        for slide_id, path in files.items()
+        if slide_id in cached and cached[slide_id].fingerprint and cached[slide_id].origin != origin_of(path)
+    }
+    fingerprints = dict(_fingerprints(strangers))
+    unchanged = {slide_id for slide_id, found in fingerprints.items() if found == cached[slide_id].fingerprint}
+    moves = Moves((cached[slide_id].origin, files[slide_id]) for slide_id in unchanged)
+    # Version 0.1 kept no origins: a folder is known as its source by the files there that it imported.
+    old_sources = {files[slide_id].parent for slide_id in unchanged if cached[slide_id].origin is None}
+    return {
+        slide_id
+        for slide_id in fingerprints.keys() - unchanged
+        if not moves.is_in_place_of(cached[slide_id].origin, files[slide_id])
+        and not (cached[slide_id].origin is None and files[slide_id].parent in old_sources)
+    }
+
+
+def _fingerprints(files: Mapping[str, Path]) -> Iterator[tuple[str, str]]:
+    for slide_id, path in files.items():
+        with suppress(SlideError):  # it fails when it is imported
+            yield slide_id, _fingerprint(_as_half(read_external(path).features))
+
+
 def _warn_of_copies(records: Sequence[SlideRecord]) -> None:
     by_content = defaultdict(list)
     for record in records:
@@ -143,7 +180,10 @@ def import_folder(
     features = cache.create_set(name, _usual_recipe(list(files.values()), name, encoder))
     before = features.records()
     records = []
-    failures = {}
+    failures = dict.fromkeys(sorted(_namesakes(files, before)), NAMESAKE)
+    if failures:
+        log.warning("%s: %s", examples(failures), NAMESAKE)
+    files = {slide_id: path for slide_id, path in files.items() if slide_id not in failures}
     old_stamp_files = 0
     with progress_bar("Importing", total=len(files), unit="slide") as bar:
         for slide_id, path in files.items():
@@ -151,7 +191,7 @@ def import_folder(
                 slide = read_external(path)
                 if changes := differences(_recipe(slide, name, encoder).embedding, features.recipe.embedding):
                     raise SlideError(f"it differs from the rest of the set ({'; '.join(changes)})")
-                records.append(_store(features, *_convert(slide_id, slide, slide_mpp)))
+                records.append(_store(features, *_convert(path, slide, slide_mpp)))
                 old_stamp_files += slide.old_stamp
             except SlideError as error:
                 features.record_failure(slide_id, str(error))
@@ -161,5 +201,6 @@ def import_folder(
     if old_stamp_files:
         log.info("In %s of STAMP 1, a step of 224 is taken as 256 µm, its default", counted(old_stamp_files, "file"))
     _warn_of_copies(records)
-    unchanged = sum(before.get(record.slide_id) == record for record in records)
+    known = [record for record in records if record.slide_id in before]
+    unchanged = sum(replace(before[record.slide_id], origin=record.origin) == record for record in known)
     return Imported(features.name, written=len(records) - unchanged, unchanged=unchanged, failures=failures)

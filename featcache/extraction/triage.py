@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from featcache.cache.origin import Moves
 from featcache.cache.slide import SlideRecord
 from featcache.cache.store import FeatureSet
-from featcache.extraction.origin import Moves
 from featcache.extraction.plan import ALL_PIXELS, EXACT, WHOLE_FILE, Fill, Job, Plan
 from featcache.extraction.slide_list import SlideList
 from featcache.slides.fingerprint import stored_bytes, whole_hash
