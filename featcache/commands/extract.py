@@ -4,11 +4,10 @@ import logging
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from featcache.cache.recipe import Recipe
 from featcache.cache.store import Cache
 from featcache.encoders.spec import Precision, Stain, check_device
 from featcache.extraction.summary import Extraction, summarise
@@ -234,11 +233,12 @@ def make_plans(options: ExtractOptions) -> "list[plan.Plan]":
         sampling={name: getattr(options, name) for name in planning.SAMPLING_OPTIONS},
         regions=bool(options.regions),
         selector=selector_model.Selector.load(options.selector) if options.selector else None,
-        like=_recipe_to_copy(options) if options.like else None,
         pixels=cache.open_set(options.from_pixels).recipe if options.from_pixels else None,
     )
     running = ("from_pixels", "slide_mpp", "reader", "device", "precision", "workers", "batch_size")
-    return planning.make_plans(cache, request, **{name: getattr(options, name) for name in running})
+    requests = _like_the_run(request, options) if options.like else [request]
+    settings = {name: getattr(options, name) for name in running}
+    return planning.joined([one for own in requests for one in planning.make_plans(cache, own, **settings)])
 
 
 def _run_to_copy(path: Path) -> "run_folder.RunFolder":
@@ -247,11 +247,25 @@ def _run_to_copy(path: Path) -> "run_folder.RunFolder":
     return model_folder.folder_of(next((file.parent for file in candidates if file.exists()), path))
 
 
-def _recipe_to_copy(options: ExtractOptions) -> Recipe:
+def _like_the_run(request: "planning.SetRequest", options: ExtractOptions) -> "list[planning.SetRequest]":
+    """Ask for each of the run's feature sets."""
     copied = _run_to_copy(Path(str(options.like)))
     if copied.is_finetuned() and not options.keep_pixels:
         log.warning(spelled("That run is fine-tuned and predicts from pixels, which only --keep-pixels stores"))
-    return copied.recipe()
+    manifest = copied.manifest()
+    recipes = manifest.feature_recipes
+    if len(recipes) == 1:
+        return [replace(request, like=recipes[0])]
+    if {len(request.encoders), len(request.names)} - {0, len(recipes)}:
+        raise UsageError(
+            f"that run combines the sets {', '.join(manifest.set_names)}, so give --encoder and --name once for each, "
+            "in that order, or not at all"
+        )
+    names = request.names or manifest.set_names
+    return [
+        replace(request, like=recipe, encoders=request.encoders[place : place + 1], names=[names[place]])
+        for place, recipe in enumerate(recipes)
+    ]
 
 
 def _sample_to_copy(options: ExtractOptions) -> int | None:

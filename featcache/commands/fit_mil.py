@@ -2,15 +2,16 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from featcache.cache.store import Cache
 from featcache.commands.mil_options import FinetuneOptions, MachineOptions, SelectionOptions, SlideOptions, SplitOptions
 from featcache.commands.mil_results import CohortResult
 from featcache.commands.options import CacheOptions
-from featcache.mil.heads.registry import HEADS
+from featcache.mil.heads.own import given_head
+from featcache.mil.heads.registry import HEAD_NAMES, head_named
 from featcache.mil.runs.settings import RunSettings
 from featcache.mil.training.parameters import TrainingValues, checked_grid
 from featcache.mil.training.presets import DEFAULT_OPTIONS, PRESETS, preset_configs
@@ -50,8 +51,9 @@ _UNRECORDED = {"split", "overwrite", "device", "memory", "leave_out", "allow_twi
 @dataclass(frozen=True, kw_only=True)
 class _FitBasics(Options):
     out: Location = option("The run's folder.", metavar="RUN", path=True)
-    head: str | None = option(
-        f"How a bag's patches are pooled: {', '.join(HEADS)}.  [default: {DEFAULT_OPTIONS['head']}]",
+    head: Any = option(
+        f"How a bag's patches are pooled: {', '.join(HEAD_NAMES)}; or your own nn.Module, as MODULE:CLASS. auto "
+        f"combines several.  [default: {DEFAULT_OPTIONS['head']}]",
         None,
         metavar="NAME",
     )
@@ -71,6 +73,10 @@ class FitOptions(
     MachineOptions, FinetuneOptions, TrainingValues, SelectionOptions, SlideOptions, SplitOptions, _FitBasics,
     OutcomeOptions, TableOptions, CacheOptions,
 ):  # fmt: skip
+    features: Sequence[str] = option(  # type: ignore[assignment]
+        "The feature set, where the cache holds several. Give more than one to combine them.", (), metavar="SET"
+    )
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.table:
@@ -81,27 +87,35 @@ class FitOptions(
             raise UsageError("--split-file decides the splits, so leave out --repeats, --folds and the site options")
         self.check_finetuning(has_label=bool(self.label))
         read_share("split", self.split)
-        self.settings()
+        head = self.settings().head
+        if self.finetune and (head.members or head.solved or len(self.features) > 1):
+            raise UsageError(
+                "--finetune trains one encoder for one head, so give one --features, and a --head other than auto "
+                "or extremes"
+            )
 
     def settings(self) -> RunSettings:
         """Fill in what was left to the preset or to the defaults, and note what was not."""
         recorded = [field for field in fields(self) if field.name not in _UNRECORDED and not field.metadata["path"]]
         values = {field.name: getattr(self, field.name) for field in recorded}
         stated = {field.name for field in recorded if values[field.name] != field.default}
-        defaults = DEFAULT_OPTIONS | dict(PRESETS[self.preset].options)
+        defaults = DEFAULT_OPTIONS | ({"head": "mean"} if self.finetune else {}) | dict(PRESETS[self.preset].options)
         values["split_file"] = self.split_file is not None
         if values["split_file"]:
             stated.add("split_file")
             del defaults["folds"], defaults["repeats"]
         values |= {name: value for name, value in defaults.items() if values[name] is None}
         values["with_pixels"] |= self.finetune is not None
+        head = given_head(values["head"])
+        values["head"] = head.name
+        if head.fingerprint:
+            values["head_code"] = head.fingerprint
+            stated.add("head_code")
 
         untrained = RunSettings.from_values(values, stated, ())
         grid = checked_grid(self._searched(), self.stated_values())
         preset = untrained.finetuning.adapt(PRESETS[self.preset])
-        return RunSettings.from_values(
-            values, stated, preset_configs(untrained.head, preset, self.stated_values(), grid)
-        )
+        return replace(untrained, head=head, configs=tuple(preset_configs(head, preset, self.stated_values(), grid)))
 
     def _searched(self) -> dict[str, list[str]]:
         searched = {}
@@ -121,6 +135,7 @@ class RunSummary(CohortResult):
     folder: Path
     predicts: str
     head: str
+    members: list[dict[str, Any]]  # the `head`, `features` and mean `share` of each model that a split combines
     patients: int
     slides: int
     patches: int
@@ -150,7 +165,7 @@ class RunSummary(CohortResult):
 
     def __str__(self) -> str:
         sizes = [counted(self.patients, "patient"), counted(self.slides, "slide"), counted(self.patches, "patch")]
-        lines = [f"{self.predicts}, by {self.head}: {', '.join(sizes)}", *self._exclusion_lines()]
+        lines = [f"{self.predicts}, by {head_named(self.head).title}: {', '.join(sizes)}", *self._exclusion_lines()]
         if not self.metrics:
             lines.append(
                 f"  {self.finished_splits} of {self.splits} splits are in {self.folder}; the last job pools them"
@@ -159,8 +174,17 @@ class RunSummary(CohortResult):
         metrics = (f"{name} {'undefined' if value is None else f'{value:.3f}'}" for name, value in self.metrics.items())
         pooling = "within splits, pooled" if self.within_splits else "pooled"
         lines.append(f"  Out of sample, {pooling} over {counted(self.splits, 'split')}: {', '.join(metrics)}")
+        if len(self.members) > 1:
+            lines.append(f"  Mean shares: {_shares(self.members)}")
         lines += [f"  Warning: {warning}" for warning in self.warnings]
         return spelled("\n".join([*lines, f"  Run: {self.folder}"]))
+
+
+def _shares(members: Sequence[dict[str, Any]]) -> str:
+    by_set: dict[str, list[str]] = {}
+    for member in members:
+        by_set.setdefault(member["features"], []).append(f"{member['head']} {member['share']:.0%}")
+    return "; ".join((f"{name} by " if len(by_set) > 1 else "") + ", ".join(heads) for name, heads in by_set.items())
 
 
 @dataclass(frozen=True)
@@ -252,11 +276,13 @@ def fit_mil(options: FitOptions) -> FitResult:
 
 def plan_runs(options: FitOptions, *, afresh: bool = False) -> "list[plan.RunPlan]":
     """Read the tables, match them to the cache, select the patches and draw the splits."""
-    feature_set = Cache(options.cache).open_set(options.features)
+    feature_sets = [Cache(options.cache).open_set(name) for name in options.features or [None]]
+    if len({feature_set.name for feature_set in feature_sets}) < len(feature_sets):
+        raise UsageError("--features names one set twice")
     table = patients.read_patients(options)
     read = outcomes.read_outcomes(table, options)
     planner = plan.RunPlanner(
-        feature_set, table, split_file=options.split_file, id_names=options.id, leave_out=options.leave_out
+        feature_sets, table, split_file=options.split_file, id_names=options.id, leave_out=options.leave_out
     )
     return planner.plan(read, options.settings(), Path(options.out), afresh=afresh)
 
@@ -275,6 +301,7 @@ def _summary(planned: "plan.RunPlan") -> RunSummary:
         folder=planned.folder.path,
         predicts=planned.manifest.predicts,
         head=planned.manifest.settings.head.name,
+        members=metrics.get("members", []),
         patients=len(planned.patients),
         slides=sum(len(patient.slides) for patient in planned.patients),
         patches=sum(patient.patches for patient in planned.patients),

@@ -153,9 +153,9 @@ def heatmap(options: HeatmapOptions) -> Heatmaps:
 
 def explain_run(options: ApplyOptions, *, scratch: Path, named: Sequence[str] = ()) -> "explaining.ExplainedRun":
     """Open the run and the cache's set that fits it."""
-    run = runs.load_model(options.run)
-    feature_set = run.matching_set(Cache(options.cache), options.features)
+    run = runs.load_model(options.run, head=options.head)
+    sets = run.matching_sets(Cache(options.cache), options.features)
     resources = sources.Resources(
         device=options.device, memory=options.memory, scratch=scratch, encoder=options.encoder
     )
-    return explaining.ExplainedRun(run, feature_set, options.read_choice(), resources, named)
+    return explaining.ExplainedRun(run, sets, options.read_choice(), resources, named, shown=options.features)

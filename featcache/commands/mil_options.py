@@ -93,7 +93,7 @@ class SplitOptions(SplitCounts):
 class FinetuneOptions(Options):
     finetune: FinetuneMethod | None = option(
         "Also train the encoder, on cached pixels: together with the head (Jiang), on single patches (Chiu), or on "
-        "single patches and again on those it gets right (Chiu's GDMIL).",
+        "single patches and again on those it gets right, if that validates better (Chiu's GDMIL).",
         None,
     )
     freeze: bool = option("With --finetune, train only the encoder's last stages, which is much faster.", False)
@@ -140,7 +140,7 @@ class FinetuneOptions(Options):
 
 @dataclass(frozen=True)
 class _RunArgument(Options):
-    run: Location = argument("A folder written by fit-mil.", path=True)
+    run: Location = argument("A folder written by fit-mil or package.", metavar="RUN|MODEL", path=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,6 +149,11 @@ class ApplyOptions(SlideOptions, MachineOptions, CacheOptions, _RunArgument):
         "Whether a patient with new slides but a training patient's id is that patient. auto says same, unless the "
         "id is a bare number and the cache has none of the training slides.",
         "auto",
+    )
+    head: Any = option(
+        "For a run with a head of your own: that head again, since a run names no code to run.",
+        None,
+        metavar="MODULE:CLASS",
     )
     encoder: Any = option(
         "For a fine-tuned run whose encoder came from a folder (or, from Python, a module): that encoder.",

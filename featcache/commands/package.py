@@ -105,12 +105,12 @@ def package(options: PackageOptions) -> PackageResult:
     >>> featcache.load_model("model").predict([np.full((30, 8), 9)])["unfamiliar"].tolist()
     [True]
     """
-    run = runs.load_model(options.run)
+    run = runs.open_model(options.run)
     if isinstance(run, runs.PackagedModel):
         raise DataError(f"{options.run} is packaged already; give the folder that fit-mil wrote")
     extras = packaging.Extras(
         comparison=Path(options.comparison) if options.comparison else None,
-        feature_set=run.matching_set(Cache(options.cache), options.features) if options.cache else None,
+        feature_set=run.matching_sets(Cache(options.cache), options.features)[0] if options.cache else None,
         horizons=options.horizon,
         time_unit=options.time_unit,
         intended_use=options.intended_use,

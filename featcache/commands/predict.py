@@ -110,24 +110,25 @@ def predict(options: PredictOptions) -> PredictResult:
     if out:
         SCORES.check(out)
     cache = _cache_among(options)
-    run = runs.load_model(options.run)
+    run = runs.load_model(options.run, head=options.head)
     choice = options.read_choice()
     with tempfile.TemporaryDirectory(prefix="featcache-") as temporary:
         failures = {} if cache else _extract(options, run, Path(temporary))
-        feature_set = run.matching_set(cache or Cache(temporary), options.features)
+        sets = run.matching_sets(cache or Cache(temporary), options.features)
         resources = sources.Resources(
             device=options.device,
             memory=options.memory,
             scratch=out.parent if out else Path(temporary),
             encoder=options.encoder,
         )
-        scores = scoring.score_cohort(run, feature_set, choice, resources)
+        scores = scoring.score_cohort(run, sets, choice, resources)
         if out:
             with SCORES.writing(out) as partial:
                 tables.write_table(partial, scores.table)
         images: tuple[Path, ...] = ()
         if options.heatmap:
-            images = _draw(explaining.ExplainedRun(run, feature_set, choice, resources), scores.slides, options.heatmap)
+            explained = explaining.ExplainedRun(run, sets, choice, resources, shown=options.features)
+            images = _draw(explained, scores.slides, options.heatmap)
     if run.familiarity is None:
         advice = spelled("package the run with --cache, or train it again")
         log.warning("%s has no record of its features, so it cannot mark unfamiliar slides; %s", options.run, advice)
@@ -167,16 +168,17 @@ def _cache_among(options: PredictOptions) -> Cache | None:
 
 def _extract(options: PredictOptions, run: "runs.TrainedRun", cache: Path) -> dict[str, str]:
     """Fill the cache by the run's recipe, and give the cause of each slide's failure."""
-    recipe = run.manifest.feature_recipe
+    recipes = run.manifest.feature_recipes
+    imported = any(recipe.embedding.get("imported") for recipe in recipes)
     settings = run.manifest.settings
-    if recipe.embedding.get("imported") or "kept_pixels_of" in recipe.sampling:
-        made = "imported features" if recipe.embedding.get("imported") else "features made from cached pixels"
+    if imported or any("kept_pixels_of" in recipe.sampling for recipe in recipes):
+        made = "imported features" if imported else "features made from cached pixels"
         raise DataError(
             f"{options.cache[0]} is not a cache, and {options.run} was trained on {made}, which predict cannot make "
             "from slides; make the new ones in the same way, and give their cache"
         )
     needs = {
-        "regions": recipe.sampling.get("regions"),
+        "regions": any(recipe.sampling.get("regions") for recipe in recipes),
         "selector": settings.patches.min_selector,
         "keep_pixels": settings.patches.with_pixels or settings.finetuning.finetune,
     }

@@ -68,6 +68,15 @@ def make_plans(cache: Cache, request: SetRequest, **running: Any) -> list[Plan]:
     ]
 
 
+def joined(plans: Sequence[Plan]) -> list[Plan]:
+    """Join the plans that cut the same patches, so that they read the slides once."""
+    alike: dict[tuple[Sampling, bool], Plan] = {}
+    for plan in plans:
+        key = (plan.sampling, plan.icc)
+        alike[key] = replace(plan, targets=alike[key].targets + plan.targets) if key in alike else plan
+    return list(alike.values())
+
+
 def _specs(request: SetRequest) -> list[EncoderSpec]:
     sources = [from_embedding(request.like.embedding, *request.encoders)] if request.like else request.encoders
     specs = [resolve(source, stain=request.stain, pooling=request.pooling) for source in sources or [DEFAULT_ENCODER]]

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from featcache.encoders.devices import choose_devices
 from featcache.mil.data.arrays import array_bags, in_memory
 from featcache.mil.explain.heatmap import PatchHeatmap
-from featcache.mil.heads.registry import HeadSpec, head_named
+from featcache.mil.heads.own import given_head
 from featcache.mil.runs.ensemble import Ensemble
 from featcache.mil.training.cross_validation import TrainingTask, fit_splits, pooled
 from featcache.mil.training.parameters import SplitCounts, TrainingValues, checked_grid
@@ -27,8 +27,9 @@ from featcache_stats.splits import rotated_blocks
 
 _SHARED_SECTIONS = """Parameters
     ----------
-    head : str or HeadSpec, default "mean"
-        How a bag's patches are pooled: mean, max, abmil, transmil or linear.
+    head : str, nn.Module or a class of one, default "auto"
+        How a bag's patches are pooled: mean, max, abmil, transmil, linear, or a head of your own. auto combines
+        several, by each split's validation bags.
     folds, repeats : int, default 4 and 8
         There is a model for each fold of each repeat. One fold tests it, one chooses its epoch, and the rest train it.
     epochs, patience, batch_size, patches, hidden, learning_rate, l1, l2, dropout : optional
@@ -61,7 +62,7 @@ class BagEstimator(BaseEstimator, ABC):
 
     def __init__(
         self,
-        head: str | HeadSpec = DEFAULT_OPTIONS["head"],
+        head: Any = DEFAULT_OPTIONS["head"],
         *,
         folds: int = DEFAULT_OPTIONS["folds"],
         repeats: int = DEFAULT_OPTIONS["repeats"],
@@ -112,7 +113,7 @@ class BagEstimator(BaseEstimator, ABC):
         -------
         self
         """
-        head = self.head if isinstance(self.head, HeadSpec) else head_named(self.head)
+        head = given_head(self.head)
         stated = self._checked(TrainingValues).stated_values()
         configs = head_configs(head, stated, checked_grid(self.search or {}, stated))
         counts = self._checked(SplitCounts)

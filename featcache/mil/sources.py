@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,9 +16,10 @@ from featcache.mil.data.cohort import Patient
 from featcache.mil.data.loading import BagReader
 from featcache.mil.data.signatures import SlideSignatures
 from featcache.mil.finetune.config import FinetuneConfig
-from featcache.mil.heads.registry import HeadSpec
-from featcache.mil.training.cross_validation import SplitModel, TrainingTask, fit_group, fit_splits, groups
-from featcache.mil.training.estimate import TrainingTimer
+from featcache.mil.heads.registry import HeadSpec, is_own
+from featcache.mil.heads.scaled import ScaledHead
+from featcache.mil.training.cross_validation import TrainingTask, fit_splits
+from featcache.mil.training.models import SplitModel
 from featcache.mil.training.streams import side_by_side
 from featcache_stats.common.deferred import deferred
 from featcache_stats.splits import Split
@@ -54,26 +55,35 @@ class BagSource(ABC):
         """Return the models of splits that index `patients`. What cannot start fails here, before any is trained."""
 
     @abstractmethod
-    def apply(self, work: Callable[[int, Bags], R], numbers: Sequence[int], weights: EncoderWeights) -> Iterator[R]:
-        """Yield `work(number, bags)` with the bags as each of these splits' models sees them, in any order."""
+    def apply(
+        self, work: Callable[[int, Sequence[Bags]], R], numbers: Sequence[int], weights: EncoderWeights
+    ) -> Iterator[R]:
+        """Yield `work(number, sets)` with each feature set's bags as that split's model sees them, in any order."""
 
 
 class FeatureSource(BagSource):
     """Features that all splits share."""
 
-    def __init__(self, bags: Bags, patients: Sequence[Patient] = ()) -> None:
-        self._bags = bags
+    def __init__(self, sets: Sequence[Bags], patients: Sequence[Patient] = ()) -> None:
+        self._sets = sets
         self._places = {patient.id: place for place, patient in enumerate(patients)}
 
     def train(
         self, task: TrainingTask, patients: Sequence[Patient], splits: Mapping[int, Split]
     ) -> Generator[SplitModel, None, None]:
-        bags = BagSubset(self._bags, [self._places[patient.id] for patient in patients])
-        sizes = [len(splits[min(group)].train) for group in groups(task, bags, splits)]
-        return fit_splits(task, bags, splits, TrainingTimer(task.configs, sizes).step)
+        places = [self._places[patient.id] for patient in patients]
+        if is_own(task.head.name):
+            config = task.configs[0]
+            ScaledHead(
+                task.head, width=self._sets[0].width, outputs=task.objective.outputs, hidden=config.hidden,
+                dropout=config.dropout, seeds=[0],
+            )  # fmt: skip
+        return fit_splits(task, [BagSubset(bags, places) for bags in self._sets], splits)
 
-    def apply(self, work: Callable[[int, Bags], R], numbers: Sequence[int], weights: EncoderWeights) -> Iterator[R]:
-        return side_by_side(lambda number, _: work(number, self._bags), numbers, self._bags.device)
+    def apply(
+        self, work: Callable[[int, Sequence[Bags]], R], numbers: Sequence[int], weights: EncoderWeights
+    ) -> Iterator[R]:
+        return side_by_side(lambda number, _: work(number, self._sets), numbers, self._sets[0].device)
 
 
 class PixelSource(BagSource):
@@ -95,13 +105,13 @@ class PixelSource(BagSource):
     ) -> Generator[SplitModel, None, None]:
         tuning = self._tuner(patients)
         tuning.announce(task, splits)
-        return (
-            fit_group(task, tuning.bags(task, number, split), {number: split})[0] for number, split in splits.items()
-        )
+        return (tuning.fit(task, number, split) for number, split in splits.items())
 
-    def apply(self, work: Callable[[int, Bags], R], numbers: Sequence[int], weights: EncoderWeights) -> Iterator[R]:
+    def apply(
+        self, work: Callable[[int, Sequence[Bags]], R], numbers: Sequence[int], weights: EncoderWeights
+    ) -> Iterator[R]:
         tuning = self._tuner(self._reader.patients)
-        return (work(number, tuning.saved(weights(number))) for number in numbers)
+        return (work(number, [tuning.saved(weights(number))]) for number in numbers)
 
 
 @contextmanager
@@ -115,14 +125,27 @@ def open_source(
     signatures: SlideSignatures,
     only_means: bool = False,
     views: int = 0,
+    other_sets: Sequence[FeatureSet] = (),
 ) -> Iterator[BagSource]:
-    """Open the patients' bags for a head. `only_means` and `views` say how much of cached features is needed."""
+    """Open the patients' bags for a head. `only_means` and `views` say how much of cached features is needed.
+
+    `other_sets` are those that the patients were gathered with.
+    """
     reader = BagReader(feature_set, patients, choose_devices(resources.device)[0], signatures.offer)
     if finetuning.finetune:
         yield PixelSource(reader, finetuning, resources.encoder, with_coords=head.uses_coords)
-    elif only_means:
-        yield FeatureSource(reader.means(), patients)
-    else:
-        with reader.patches(views=views, memory=resources.memory, scratch=resources.scratch) as bags:
-            bags.coords = reader.coords() if head.uses_coords else None
-            yield FeatureSource(bags, patients)
+        return
+    readers = [reader] + [
+        BagReader(other, [patient.in_other_set(place) for patient in patients], reader.device)
+        for place, other in enumerate(other_sets)
+    ]
+    if only_means:
+        yield FeatureSource([reader.means() for reader in readers], patients)
+        return
+    with ExitStack() as opened:
+        sets = []
+        for reader in readers:
+            memory = resources.memory * reader.values / sum(other.values for other in readers)
+            sets.append(opened.enter_context(reader.patches(views=views, memory=memory, scratch=resources.scratch)))
+            sets[-1].coords = reader.coords() if head.uses_coords else None
+        yield FeatureSource(sets, patients)

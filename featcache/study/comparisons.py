@@ -146,7 +146,7 @@ class External:
 
     def repeat(self, comparisons: Sequence[Compare]) -> list[Compare]:
         cohort = read_cohort(self._section, {step.outcome: self._outcomes[step.outcome] for step in comparisons})
-        sets = [str(fit.options.features) for step in comparisons for fit in step.runs.values()]
+        sets = [fit.options.features[0] for step in comparisons for fit in step.runs.values()]
         return [self._repeated(step, cohort[step.outcome], sets) for step in comparisons]
 
     def _repeated(self, original: Compare, cohort: Mapping[str, Any], sets: Sequence[str]) -> Compare:
@@ -168,7 +168,8 @@ class External:
     def _prediction(self, fit: Fit, sets: Sequence[str]) -> Predict:
         if fit not in self.predictions:
             file = self._out / "scores" / f"{fit.name}.csv"
-            inherited = {key: getattr(fit.options, key) for key in ("features", "encoder", "device", "memory")}
+            inherited = {key: getattr(fit.options, key) for key in ("encoder", "device", "memory")}
+            inherited["features"] = fit.options.features[0]
             inherited |= {"slide_mpp": None, "regions": None}  # the section's are for its extraction
             options = self._section.options(PredictOptions, run=fit.output, cache=self._cache, out=file, **inherited)
             needs = [fit, *(self._features.of_set(inherited["features"], sets) if self._extracts else ())]

@@ -76,11 +76,11 @@ def fit_steps(
                 section.refuse(f'two runs would be named "{name}"; rename the section, or remove the repeated value')
             options = one.options(FitOptions, **outcomes[outcome], cache=cache, out=out / "runs" / name, overwrite=True)
             if options.finetune and options.encoder is None:
-                options = replace(options, encoder=features.encoder_folder(str(options.features)))
+                options = replace(options, encoder=features.encoder_folder(options.features[0]))
             if options.split_file and not file_and_sheet(str(options.split_file))[0].exists():
                 section.refuse(f"split_file: there is no {options.split_file}")
             if options.site:
                 with section.blamed():
                     read_patients(options).sites(options.site)
-            fits[name.casefold()] = Fit(name, features.of_set(str(options.features)), options, outcome, section.name)
+            fits[name.casefold()] = Fit(name, features.of_set(options.features[0]), options, outcome, section.name)
     return list(fits.values())

@@ -58,7 +58,8 @@ class Step(ABC):
         return set()
 
     def _with_usable_slides(self, options: ReadsSlides) -> ReadsSlides:
-        unusable = {slide_id for step in self.needs for slide_id in step.unusable(str(options.features))}
+        name = options.features[0] if isinstance(options, FitOptions) else str(options.features)
+        unusable = {slide_id for step in self.needs for slide_id in step.unusable(name)}
         return replace(options, leave_out=tuple(sorted(unusable))) if unusable else options
 
 

@@ -85,7 +85,7 @@ def test_the_commands_give_what_they_give_on_a_disk(cli, bucket, url, tmp_path):
         out, outcome = tmp_path / name, ["--table", tmp_path / "clinical.csv", "--target", "age"]
         printed += [
             cli("extract", tmp_path / "slides", "--cache", cache, "--encoder", "colors", "--keep-pixels", 2),
-            cli("fit-mil", cache, *outcome, "--repeats", 1, "--out", out / "run"),
+            cli("fit-mil", cache, *outcome, "--head", "mean", "--repeats", 1, "--out", out / "run"),
             cli("predict", out / "run", cache, "--out", out / "scores.csv"),
             cli("heatmap", out / "run", cache, "synthetic-001", "--out", out / "maps"),
             cli("export", cache, "--out", out / "h5"),

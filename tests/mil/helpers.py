@@ -17,7 +17,7 @@ OUTCOMES = {
     "multiclass": {"label": ["subtype"]},
     "numeric": {"target": "size"},
 }
-QUICK = {"repeats": 1, "epochs": 3, "hidden": 16}
+QUICK = {"head": "mean", "repeats": 1, "epochs": 3, "hidden": 16}
 
 
 def planted(patients=48, *, patches=12, width=8, strength=3.0, seed=0, prefix="p"):

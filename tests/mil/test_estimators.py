@@ -21,7 +21,7 @@ from featcache_stats.common.errors import DataError, UsageError
 from tests.mil.helpers import OUTCOMES, QUICK, add_slide, grid, planted, write_cache
 
 BAGS, TABLE = planted(60)
-FAST = {"repeats": 1, "epochs": 25, "hidden": 16, "learning_rate": 0.03}
+FAST = {"head": "mean", "repeats": 1, "epochs": 25, "hidden": 16, "learning_rate": 0.03}
 CASES = {
     "survival": (MILSurvival, TABLE[["days", "dead"]], 0.75),
     "binary": (MILClassifier, TABLE["mutant"], 0.8),
@@ -55,10 +55,10 @@ def test_probabilities_follow_the_order_of_the_classes():
 @pytest.mark.parametrize(("head", "kind"), [("transmil", "survival"), ("abmil", "multiclass"), ("mean", "numeric")])
 def test_an_estimator_a_loaded_run_and_the_commands_agree(tmp_path, head, kind):
     cache = write_cache(tmp_path / "cache", TABLE["patient_id"], BAGS)
-    run = fit_mil(cache, table=TABLE, **OUTCOMES[kind], **QUICK, head=head, out=tmp_path / "run")
+    run = fit_mil(cache, table=TABLE, **OUTCOMES[kind], **QUICK | {"head": head}, out=tmp_path / "run")
     new, table = planted(6, seed=1, prefix="new")
     expected = predict(run.folder, write_cache(tmp_path / "new", table["patient_id"], new), out=tmp_path / "new.csv")
-    estimator = CASES[kind][0](head, **QUICK).fit(BAGS, CASES[kind][1])
+    estimator = CASES[kind][0](**QUICK | {"head": head}).fit(BAGS, CASES[kind][1])
     assert estimator.cv_metric_ == pytest.approx(next(iter(run.metrics.values())), abs=1e-4)
     loaded = load_model(run.folder)
     for model, bags in ((estimator.model_, new), (loaded, Cache(tmp_path / "new").open_set().dataset())):
@@ -93,7 +93,7 @@ def test_explain_keeps_the_order_of_the_patches_and_a_heatmap_needs_no_file():
     heatmap = model.heatmap(bag, grid(16))
     assert heatmap.to_frame().loc[11, ["x", "y", "score"]].tolist() == [96, 64, values["score"][11]]
     heatmap.plot().savefig(image := io.BytesIO(), format="svg")
-    assert b"Probability of mutant = 1" in image.getvalue()
+    assert b"Log odds of mutant = 1" in image.getvalue()
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,22 @@ def array_bags(bags: Iterable[Any], name: str = "bags", *, width: int | None = N
     return checked
 
 
+def bags_by_set(bags: Iterable[Any], widths: Sequence[int]) -> list[list[ArrayBag]]:
+    """Check the bags of a model with sets of these `widths`. Of several sets, each patient has a tuple of bags."""
+    if len(widths) == 1:
+        return [array_bags(bags, width=widths[0])]
+    patients = list(bags)
+    if not all(isinstance(own, tuple | list) and len(own) == len(widths) for own in patients):
+        raise UsageError(
+            f"this model combines {len(widths)} feature sets, so give each patient as a tuple of {len(widths)} "
+            "(patches, features) arrays, in the order of training"
+        )
+    return [
+        array_bags([own[place] for own in patients], f"set {place} of bags", width=width)
+        for place, width in enumerate(widths)
+    ]
+
+
 def in_memory(
     bags: Sequence[ArrayBag], device: torch.device, *, spatial: bool, with_coords: bool, only_means: bool = False
 ) -> Bags:

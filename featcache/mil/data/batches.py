@@ -15,6 +15,8 @@ from featcache.mil.data.bags import Bags, Indices, Pick
 # Feature values in one batch, 8 MB as float32. More would fall out of a CPU's cache; a GPU needs more to be busy.
 CPU_BATCH_VALUES = 2**21
 GPU_BATCH_VALUES = 2**27
+# One more call of a head costs about as much as this many patches of padding.
+PADDING_OF_A_CALL = 600
 
 
 @dataclass(frozen=True)
@@ -72,19 +74,39 @@ def shuffled(patients: Indices, size: int, rngs: Sequence[Generator]) -> Iterato
         yield from np.array_split(order, -(-order.shape[1] // size), axis=1)
 
 
-def in_turn(bags: Bags, patients: Indices, limit: int | None) -> Iterator[BatchPlan]:
-    """Go through each model's (g, n) patients once, with the same patches every time, in batches of a bounded size."""
+def in_turn(bags: Bags, patients: Indices, limit: int | None, *, tight: bool = False) -> Iterator[BatchPlan]:
+    """Go through each model's (g, n) patients once, with the same patches every time, in batches of a bounded size.
+
+    `tight` is for patients who are sorted by size, and also ends a batch before it holds much padding.
+    """
     longest = np.minimum(bags.sizes[patients].max(0), limit or bags.sizes.max()).tolist()
     room = batch_patches(bags) // len(patients)
     first = 0
     widest = 0
     for column, length in enumerate(longest):
+        padding = sum(length - shorter for shorter in longest[first:column]) if length > widest else 0
         widest = max(widest, length)
-        if column > first and widest * (column + 1 - first) > room:
+        if column > first and (widest * (column + 1 - first) > room or (tight and padding > 2 * PADDING_OF_A_CALL)):
             yield sample(bags, patients[:, first:column], limit)
             first = column
             widest = length
     yield sample(bags, patients[:, first:], limit)
+
+
+def by_length(plan: BatchPlan) -> list[BatchPlan]:
+    """Divide one model's batch into batches of bags of like length, where that saves enough padding."""
+    lengths = plan.mask[0].sum(-1)
+    order = np.argsort(-lengths, kind="stable")
+    saved = (lengths.max() - lengths[order]) * np.arange(len(order), 0, -1)  # by a cut before each bag
+    if saved.max() <= PADDING_OF_A_CALL:
+        return [plan]
+    pieces = []
+    for columns in map(np.sort, np.split(order, [saved.argmax()])):
+        taken = np.isin(np.arange(len(order)), columns).repeat(lengths)
+        pick = plan.pick
+        part = Pick(pick.bags[taken], pick.rows[taken], None if pick.draws is None else pick.draws[taken])
+        pieces += by_length(BatchPlan(plan.patients[:, columns], plan.mask[:, columns, : lengths[columns].max()], part))
+    return pieces
 
 
 def _padded(values: Tensor, mask: NDArray[np.bool_]) -> Tensor:

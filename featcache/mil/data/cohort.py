@@ -24,6 +24,10 @@ NO_PATCH = "no patch left by the selection"
 class Patient:
     id: str
     slides: tuple[BagSlide, ...]
+    other_sets: tuple[tuple[BagSlide, ...], ...] = ()  # the same slides in each further feature set
+
+    def in_other_set(self, place: int) -> "Patient":
+        return Patient(self.id, self.other_sets[place])
 
     @property
     def patches(self) -> int:
@@ -50,6 +54,12 @@ class BagCohort:
 
 def slides_of(patients: Iterable[Patient]) -> list[BagSlide]:
     return [slide for patient in patients for slide in patient.slides]
+
+
+def in_each_set(patients: Collection[Patient]) -> list[list[Patient]]:
+    """List the patients' bags in the first feature set, and then in each further one."""
+    others = range(max((len(patient.other_sets) for patient in patients), default=0))
+    return [list(patients), *([patient.in_other_set(place) for patient in patients] for place in others)]
 
 
 def owner(record: SlideRecord) -> str:
@@ -105,8 +115,12 @@ def gather(
     table: PatientTable | None,
     slide_rules: SlideRules,
     patch_rules: PatchRules,
+    other_sets: Sequence[FeatureSet] = (),
 ) -> BagCohort:
-    """Give each patient of the table, or with no table each patient of the records, their slides and patches."""
+    """Give each patient of the table, or with no table each patient of the records, their slides and patches.
+
+    With `other_sets`, a slide counts only if it has patches in every one.
+    """
     cohort = BagCohort()
     slides = _by_patient(records, table, slide_rules, cohort)
     if not slides:
@@ -125,7 +139,40 @@ def gather(
     if not cohort.patients:
         counts = ", ".join(f"{rule} removed {count:,}" for rule, count in cohort.removed_from(slides).items())
         raise DataError(f"the selection leaves no patch ({counts}); loosen it")
+    for other in other_sets:
+        _add_set(cohort, other, patch_rules)
     return cohort
+
+
+def with_set(
+    patient: Patient, feature_set: FeatureSet, records: Mapping[str, SlideRecord], rules: PatchRules
+) -> Patient:
+    """Add a further set to a patient's bag, which keeps the slides that have patches in that set too."""
+    held = [records[slide.id] for slide in patient.slides if slide.id in records]
+    require_sound(feature_set, held)
+    selected = tuple(slide for record in held if len((slide := select(feature_set, record, rules, Counter())).rows))
+    kept = {slide.id for slide in selected}
+    first, *others = (
+        tuple(slide for slide in slides if slide.id in kept) for slides in (patient.slides, *patient.other_sets)
+    )
+    return Patient(patient.id, first, (*others, selected))
+
+
+def _add_set(cohort: BagCohort, feature_set: FeatureSet, rules: PatchRules) -> None:
+    records = cached_records(feature_set)
+    reason = f'no patch in set "{feature_set.name}"'
+    for before in list(cohort.patients.values()):
+        patient = cohort.patients[before.id] = with_set(before, feature_set, records, rules)
+        if lost := sorted({slide.id for slide in before.slides} - {slide.id for slide in patient.slides}):
+            cohort.excluded_slides.setdefault(reason, []).extend(lost)
+        if not patient.slides:
+            del cohort.patients[patient.id]
+            cohort.excluded_patients.setdefault(reason, []).append(patient.id)
+    if not cohort.patients:
+        raise DataError(
+            f'set "{feature_set.name}" ({examples(records, 3)}) has patches of none of the slides '
+            f"({examples(cohort.excluded_slides[reason], 3)}); every set needs the same slides, under the same ids"
+        )
 
 
 def _no_match(set_name: str, table: PatientTable | None, left_out: Exclusions) -> str:

@@ -41,6 +41,10 @@ class BagReader:
     def _width(self) -> int:
         return self.patients[0].slides[0].record.dimension
 
+    @property
+    def values(self) -> int:
+        return self._width * sum(patient.patches for patient in self.patients)
+
     def _vectors(self, views: int) -> Iterator[NDArray[Any]]:
         """Yield each slide's selected vectors, with that many augmented views after each patch's plain one."""
 

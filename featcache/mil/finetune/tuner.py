@@ -23,7 +23,8 @@ from featcache.mil.finetune.config import FinetuneConfig
 from featcache.mil.finetune.inputs import CachedPixels, read_ahead, spooled
 from featcache.mil.finetune.patches import BATCH_SIZE, PatchTraining, patch_config
 from featcache.mil.finetune.stages import TunedPart, divide
-from featcache.mil.training.cross_validation import SplitModel, TrainingTask, fit_group
+from featcache.mil.training.cross_validation import TrainingTask, fit_group
+from featcache.mil.training.models import SplitModel
 from featcache.mil.training.objectives import CrossEntropyObjective
 from featcache.progress import duration, progress_bar
 from featcache_stats.common.errors import UsageError, counted

@@ -10,9 +10,15 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+
+from featcache.encoders.optimize import cpu
 
 # Attention that can sharpen quickly finds a few telling patches before the head has learnt its patients by heart.
 ATTENTION_GAIN = 8
+# Below these sizes, preparing a product for oneDNN costs more than it saves.
+ONEDNN_ROWS = 1536
+ONEDNN_INPUTS = 128
 
 
 class GroupRNG:
@@ -41,6 +47,22 @@ class Standardisation:
         return ((values.flatten(1, -2) - self.centre) * self.factor.mT).view_as(values)
 
 
+def product(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Multiply (g, n, inputs) values by (g, inputs, outputs) weights, through the faster library, and add a bias."""
+    models, rows, inputs = values.shape
+    large = models == 1 and rows >= ONEDNN_ROWS and inputs >= ONEDNN_INPUTS and weight.shape[-1] >= 16
+    # A 1×1 convolution is the only product of oneDNN that torch differentiates. torch hands it back to MKL unless it
+    # has 16 images or is dilated, which changes nothing for one pixel but makes the gradient slow.
+    images = 16 if rows % 16 == 0 else 1
+    suits = images == 16 or not (torch.is_grad_enabled() and weight.requires_grad)
+    if not (large and suits and values.is_cpu and cpu.has_onednn() and cpu.is_amd()):
+        return values @ weight if bias is None else torch.baddbmm(bias, values, weight)
+    pixels = values.reshape(images, 1, -1, inputs).permute(0, 3, 1, 2)
+    kernel = weight[0].T[:, :, None, None]
+    result = functional.conv2d(pixels, kernel, None if bias is None else bias[0, 0], dilation=1 if images == 16 else 2)
+    return result.permute(0, 2, 3, 1).reshape(1, rows, -1)
+
+
 class GroupLinear(nn.Module):
     """A linear layer for each model. `gain` scales the initial weights; at 1 the layer keeps its input's variance."""
 
@@ -49,14 +71,16 @@ class GroupLinear(nn.Module):
         self.weight = nn.Parameter((2 * rng.uniform(inputs, outputs) - 1) * gain * (3 / inputs) ** 0.5)
         self.bias = nn.Parameter(torch.zeros(len(rng), 1, outputs))
 
+    def folded(self, standardisation: Standardisation | None) -> tuple[Tensor, Tensor]:
+        """Return the weight and the bias with a standardisation folded in, so that it costs nothing."""
+        if standardisation is None:
+            return self.weight, self.bias
+        weight = self.weight * standardisation.factor
+        return weight, self.bias - standardisation.centre @ weight
+
     def forward(self, values: Tensor, standardisation: Standardisation | None = None) -> Tensor:
-        """Apply the layer to (g, ..., inputs) values. A standardisation is folded into it, and so costs nothing."""
-        weight: Tensor = self.weight
-        bias: Tensor = self.bias
-        if standardisation is not None:
-            weight = weight * standardisation.factor
-            bias = bias - standardisation.centre @ weight
-        return torch.baddbmm(bias, values.flatten(1, -2), weight).unflatten(1, values.shape[1:-1])
+        """Apply the layer to (g, ..., inputs) values."""
+        return product(values.flatten(1, -2), *self.folded(standardisation)).unflatten(1, values.shape[1:-1])
 
 
 class GroupedHead(nn.Module, ABC):
@@ -105,6 +129,16 @@ class GroupedHead(nn.Module, ABC):
 def masked_softmax(logits: Tensor, mask: Tensor) -> Tensor:
     """Take the softmax over the last axis, giving nothing to the padding."""
     return logits.masked_fill(~mask, -torch.inf).softmax(-1)
+
+
+def masked_peaks(values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each unit's maximum over each bag of (g, b, k, h) values, and the patch that has it."""
+    if not mask.all():
+        values = values.masked_fill(~mask.unsqueeze(-1), -torch.inf)
+    # As pooling over a channels-last image, it is five times as fast as `max`.
+    images = values.flatten(0, 1).unsqueeze(2).permute(0, 3, 1, 2)
+    peaks, winners = functional.max_pool2d(images, (mask.shape[-1], 1), return_indices=True)
+    return peaks.reshape(*mask.shape[:2], -1), winners.reshape(*mask.shape[:2], -1)
 
 
 def weighted_sum(weights: Tensor, values: Tensor) -> Tensor:

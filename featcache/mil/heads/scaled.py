@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from featcache.mil.heads.grouped import GroupedHead, GroupRNG, Standardisation
+from featcache.mil.heads.plain import call_plain
 from featcache.mil.heads.registry import HeadSpec
 from featcache_stats.common.errors import UsageError
 
@@ -39,6 +40,8 @@ class ScaledHead(nn.Module):
         self.register_buffer("inverse_temperature", torch.ones(len(seeds), 1, 1))
         self.register_buffer("shift", torch.zeros(len(seeds), 1, outputs))
         self.register_buffer("scale", torch.ones(len(seeds), 1, outputs))
+        if not streams:
+            self._try_plain(width)
 
     def forward(self, features: Tensor, mask: Tensor, coords: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         """Take (g, b, k, d) features to (g, b, c) outputs, calibrated unless training, and any (g, b, k) attention."""
@@ -51,14 +54,24 @@ class ScaledHead(nn.Module):
         return (outputs if self.training else outputs * self.inverse_temperature), attention
 
     def _plain(self, features: Tensor, mask: Tensor, coords: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        result = self.network(features[0], mask[0], None if coords is None else coords[0])
-        outputs, attention = result if isinstance(result, tuple) else (result, None)
-        expected = (mask.shape[1], self.shift.shape[-1])
-        if outputs.shape != expected:
-            raise UsageError(
-                f'head "{self.spec.name}" returned the shape {tuple(outputs.shape)}, not (bags, outputs) = {expected}'
-            )
+        outputs, attention = call_plain(
+            self.network, self.spec.name, self.shift.shape[-1], features[0], mask[0],
+            None if coords is None else coords[0],
+        )  # fmt: skip
         return outputs[None], None if attention is None else attention[None]
+
+    @torch.no_grad()
+    def _try_plain(self, width: int) -> None:
+        """Call a plain head once, which finds its faults early and gives lazy layers their sizes."""
+        if not isinstance(self.network, nn.Module):
+            raise UsageError(f'head "{self.spec.name}" must be an nn.Module, not {type(self.network).__name__}')
+        mask = torch.ones(1, 2, 16, dtype=torch.bool)
+        self.network.cpu().eval()
+        try:
+            self._plain(torch.ones(*mask.shape, width), mask, torch.zeros(*mask.shape, 2))
+        except (RuntimeError, TypeError, NotImplementedError) as error:
+            raise UsageError(f'head "{self.spec.name}" fails on bags of {width} features a patch: {error}') from error
+        self.network.train()
 
     def on_common_scale(self, outputs: Tensor) -> Tensor:
         """Rescale (g, n, c) outputs, on the CPU and in double precision so that no probability rounds to 1."""

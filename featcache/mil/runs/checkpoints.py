@@ -8,8 +8,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from featcache.mil.training.cross_validation import SplitModel
 from featcache.mil.training.loop import LearningCurve
+from featcache.mil.training.models import SplitModel
 from featcache_stats.common.errors import DataError
 from featcache_stats.common.files import replacing
 

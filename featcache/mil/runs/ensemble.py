@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,20 +11,22 @@ import torch
 from torch import Tensor
 
 from featcache.encoders.devices import choose_devices
-from featcache.mil.data.arrays import ArrayBag, array_bag, array_bags, in_memory
+from featcache.mil.data.arrays import ArrayBag, array_bag, bags_by_set, in_memory
 from featcache.mil.data.bags import Bags
 from featcache.mil.data.batches import fetch, sample
 from featcache.mil.data.positions import grid_step
 from featcache.mil.explain.heatmap import PatchHeatmap
+from featcache.mil.explain.scales import ScoreScale, run_scales
 from featcache.mil.heads.registry import HeadSpec
 from featcache.mil.heads.scaled import ScaledHead
 from featcache.mil.sources import BagSource, FeatureSource
 from featcache.mil.training.config import TrainingConfig
-from featcache.mil.training.cross_validation import SplitModel, curve_table, scores_of, whole_bag_outputs
+from featcache.mil.training.cross_validation import curve_table, scores_of, whole_bag_outputs
+from featcache.mil.training.models import Member, SplitModel
 from featcache.mil.training.objectives import OBJECTIVES
 from featcache.progress import progress_bar
 from featcache_stats.common.arrays import Floats, Ints
-from featcache_stats.common.errors import UsageError, counted
+from featcache_stats.common.errors import DataError, UsageError, counted
 from featcache_stats.outcomes import score_columns
 
 log = logging.getLogger(__name__)
@@ -58,17 +60,41 @@ class Ensemble:
 
     def __repr__(self) -> str:
         models = counted(len(self.models), f"{self.head.name} model")
-        return f"<{models} on {counted(self.width, 'feature')}, predicting {self.predicts}>"
+        return f"<{models} on {counted(sum(self.widths), 'feature')}, predicting {self.predicts}>"
+
+    @property
+    def widths(self) -> list[int]:
+        """The number of features of a patch, in each feature set."""
+        members = next(iter(self.models.values())).members
+        by_set = {self.configs[member.candidate].feature_set: member.weights["centre"].shape[-1] for member in members}
+        return [by_set[place] for place in sorted(by_set)]
 
     @property
     def width(self) -> int:
-        """The number of features of a patch."""
-        return next(iter(self.models.values())).weights["centre"].shape[-1]
+        """The number of features of a patch, in the first or only feature set."""
+        return self.widths[0]
+
+    @property
+    def shares(self) -> pd.DataFrame:
+        """The `share` in each `split`'s score of each `head` on each `feature_set`, which is counted from 0."""
+        rows = [
+            (model.number, self._spec(member).name, self.configs[member.candidate].feature_set, member.share)
+            for model in self.models.values()
+            for member in model.members
+        ]
+        table = pd.DataFrame(rows, columns=["split", "head", "feature_set", "share"])
+        return table.assign(share=table["share"] / table.groupby("split")["share"].transform("sum"))
 
     @property
     def curves(self) -> pd.DataFrame:
         """Each split's `train_loss` and `validation_loss` after each `epoch`, and whether that one was `chosen`."""
         return curve_table(self.models.values())
+
+    @property
+    def scales(self) -> tuple[ScoreScale, ...]:
+        """The colour scales of its heatmaps."""
+        scores = np.concatenate([model.test_scores for model in self.models.values()])
+        return run_scales(pd.DataFrame(score_columns(scores, self.classes)), self.classes)
 
     def predict(self, bags: Iterable[Any] | Mapping[Any, Any]) -> pd.DataFrame:
         """Score bags.
@@ -76,7 +102,8 @@ class Ensemble:
         Parameters
         ----------
         bags : list of arrays, or dict of them by name
-            A (patches, features) array or tensor for each patient, or an item of a feature set's `dataset()`.
+            A (patches, features) array or tensor for each patient, or an item of a feature set's `dataset()`. For a
+            model of several feature sets, a tuple of one for each set.
 
         Returns
         -------
@@ -93,17 +120,18 @@ class Ensemble:
         >>> list(model.predict(bags[:3]).columns)
         ['score', 'spread', 'models']
         """
-        checked = array_bags(bags.values() if isinstance(bags, Mapping) else bags, width=self.width)
-        table = self.score(self._source(checked, only_means=self.head.averages), self._splits_for(checked))
+        table = self._predict(bags_by_set(bags.values() if isinstance(bags, Mapping) else bags, self.widths))
         return table.set_axis(list(bags)) if isinstance(bags, Mapping) else table
 
-    def explain(self, bag: Any) -> pd.DataFrame:
+    def explain(self, bag: Any, *, feature_set: int = 0) -> pd.DataFrame:
         """Give each patch of a bag its values.
 
         Parameters
         ----------
         bag : array
             (patches, features), or an item of a feature set's `dataset()`.
+        feature_set : int, default 0
+            Which of a model's several sets the bag is of. The values are those of that set's heads.
 
         Returns
         -------
@@ -120,9 +148,9 @@ class Ensemble:
         >>> model.explain(bags[0]).shape
         (10, 2)
         """
-        return self._explain(array_bag(bag, width=self.width))
+        return self._explain(array_bag(bag, width=self._width_of(feature_set)), feature_set)
 
-    def heatmap(self, bag: Any, coords: Any = None) -> PatchHeatmap:
+    def heatmap(self, bag: Any, coords: Any = None, *, feature_set: int = 0) -> PatchHeatmap:
         """Lay the values of `explain` out where their patches are.
 
         Parameters
@@ -131,6 +159,8 @@ class Ensemble:
             (patches, features), or an item of a feature set's `dataset()`.
         coords : array, optional
             (patches, 2): x and y of each patch's top left corner, unless `bag` brings them.
+        feature_set : int, default 0
+            As in `explain`.
 
         Returns
         -------
@@ -145,10 +175,12 @@ class Ensemble:
         >>> model = featcache.MILRegressor(repeats=1).fit(bags, bags[:, :, 0].mean(1)).model_
         >>> figure = model.heatmap(bags[0], coords=224 * np.argwhere(np.ones((3, 3)))).plot()
         """
-        checked = array_bag(bag, width=self.width, coords=coords)
+        checked = array_bag(bag, width=self._width_of(feature_set), coords=coords)
         if checked.coords is None:
             raise UsageError("a heatmap needs the positions of the patches; give them as `coords`")
-        return self.lay_out(self._explain(checked), checked.coords, grid_step(checked.coords), self.predicts)
+        values = self._explain(checked, feature_set)
+        heatmap = self.lay_out(values, checked.coords, grid_step(checked.coords), self.predicts)
+        return replace(heatmap, patient=self.predict([bag]).iloc[0]) if len(self.widths) == 1 else heatmap
 
     def lay_out(self, values: pd.DataFrame, corners: Any, side: float, title: str) -> PatchHeatmap:
         return PatchHeatmap(
@@ -158,6 +190,7 @@ class Ensemble:
             values=values,
             corners=corners,
             side=side,
+            scales=self.scales,
             shows_attention="attention" in values and not self.head.averages,
         )
 
@@ -168,10 +201,15 @@ class Ensemble:
             for number in numbers:
                 places.setdefault(number, []).append(place)
 
-        def work(number: int, bags: Bags) -> tuple[int, Floats]:
-            head = self._head(number, bags.device)
-            outputs = whole_bag_outputs(head, bags, np.array([places[number]]))
-            return number, scores_of(head, OBJECTIVES[self.loss], outputs)[0]
+        def work(number: int, sets: Sequence[Bags]) -> tuple[int, Floats]:
+            members = self.models[number].members
+            scores = []
+            for member in members:
+                bags = sets[self.configs[member.candidate].feature_set]
+                head = self._head(member, bags.device)
+                outputs = whole_bag_outputs(head, bags, np.array([places[number]]))
+                scores.append(scores_of(head, OBJECTIVES[self.loss], outputs)[0])
+            return number, np.tensordot([member.share for member in members], scores, 1)
 
         found = {}
         with progress_bar("Predicting", total=len(places), unit="model") as bar:
@@ -181,11 +219,14 @@ class Ensemble:
         table = self._pooled([(places[number], found[number]) for number in sorted(found)]).reindex(range(len(splits)))
         return table.assign(models=[len(numbers) for numbers in splits])
 
-    def patch_values(self, source: BagSource, numbers: Sequence[int], rows: Ints) -> pd.DataFrame:
-        """Average these models' values for the source's only bag, and sort its patches by their `rows`."""
+    def patch_values(self, source: BagSource, numbers: Sequence[int], rows: Ints, feature_set: int = 0) -> pd.DataFrame:
+        """Average these models' values for the source's only bag, and sort its patches by their `rows`.
 
-        def work(number: int, bags: Bags) -> tuple[int, tuple[Floats, Floats | None]]:
-            return number, self._patch_values(self._head(number, bags.device), bags)
+        The source holds one set, which has the place `feature_set` among the model's.
+        """
+
+        def work(number: int, sets: Sequence[Bags]) -> tuple[int, tuple[Floats, Floats | None]]:
+            return number, self._split_patch_values(self.models[number], sets[0], feature_set)
 
         found = dict(source.apply(work, numbers, self._encoder_weights))
         scores, attention = zip(*(found[number] for number in numbers), strict=True)
@@ -200,27 +241,52 @@ class Ensemble:
     def _encoder_weights(self, number: int) -> Mapping[str, Tensor]:
         return self.models[number].encoder_weights
 
-    def _source(self, bags: Sequence[ArrayBag], *, only_means: bool = False) -> BagSource:
+    def _width_of(self, feature_set: int) -> int:
+        if feature_set not in range(len(self.widths)):
+            raise UsageError(f"`feature_set` must be from 0 to {len(self.widths) - 1}, not {feature_set!r}")
+        return self.widths[feature_set]
+
+    def _source(self, sets: Sequence[Sequence[ArrayBag]], *, only_means: bool = False) -> BagSource:
         device = choose_devices(self.device)[0]
-        return FeatureSource(
-            in_memory(
-                bags, device, spatial=self.spatial_order, with_coords=self.head.uses_coords, only_means=only_means
-            )
-        )
+        needs = {"spatial": self.spatial_order, "with_coords": self.head.uses_coords, "only_means": only_means}
+        return FeatureSource([in_memory(bags, device, **needs) for bags in sets])
 
-    def _explain(self, bag: ArrayBag) -> pd.DataFrame:
-        source = self._source([bag])
-        return self.patch_values(source, self._splits_for([bag])[0], bag.order(spatial=self.spatial_order))
+    def _predict(self, sets: Sequence[Sequence[ArrayBag]]) -> pd.DataFrame:
+        return self.score(self._source(sets, only_means=self.head.averages), self._splits_for(sets[0]))
 
-    def _head(self, number: int, device: torch.device) -> ScaledHead:
-        model = self.models[number]
-        config = self.configs[model.candidate]
-        outputs = model.weights["shift"].shape[-1]
+    def _explain(self, bag: ArrayBag, feature_set: int) -> pd.DataFrame:
+        # Only the first set's features can show that a model has learnt from a bag.
+        splits = list(self.models) if feature_set else self._splits_for([bag])[0]
+        return self.patch_values(self._source([[bag]]), splits, bag.order(spatial=self.spatial_order), feature_set)
+
+    def _spec(self, member: Member) -> HeadSpec:
+        return self.head.member(self.configs[member.candidate].head)
+
+    def _head(self, member: Member, device: torch.device) -> ScaledHead:
+        config = self.configs[member.candidate]
         head = ScaledHead(
-            self.head, width=self.width, outputs=outputs, hidden=config.hidden, dropout=config.dropout, seeds=[0]
-        )
-        head.load_state_dict(model.weights)
+            self._spec(member), width=member.weights["centre"].shape[-1], outputs=member.weights["shift"].shape[-1],
+            hidden=config.hidden, dropout=config.dropout, seeds=[0],
+        )  # fmt: skip
+        try:
+            head.load_state_dict(member.weights)
+        except RuntimeError as error:
+            raise DataError(f'the weights do not fit head "{self.head.name}" as it is now: {error}') from None
         return head.to(device).eval()
+
+    def _split_patch_values(self, model: SplitModel, bags: Bags, feature_set: int) -> tuple[Floats, Floats | None]:
+        """Weigh the values of a split's heads on one set. Attention is that of the heads that tell patches apart."""
+        members = [member for member in model.members if self.configs[member.candidate].feature_set == feature_set]
+        scores, attention = zip(
+            *(self._patch_values(self._head(member, bags.device), bags) for member in members), strict=True
+        )
+        shares = np.array([member.share for member in members])
+        shares *= sum(member.share for member in model.members) / shares.sum()
+        attending = shares * [self.head.averages or not self._spec(member).averages for member in members]
+        return (
+            np.tensordot(shares, scores, 1),
+            None if attention[0] is None else np.tensordot(attending / attending.sum(), attention, 1),
+        )
 
     @torch.no_grad()
     def _patch_values(self, head: ScaledHead, bags: Bags) -> tuple[Floats, Floats | None]:

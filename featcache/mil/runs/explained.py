@@ -1,5 +1,6 @@
 """A run applied to one feature set, as heatmaps, the viewer and the cohort's page need it."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -10,7 +11,7 @@ import pandas as pd
 
 from featcache.cache.slide import SlideRecord
 from featcache.cache.store import FeatureSet
-from featcache.mil.data.cohort import BagCohort, Patient, cached_records, gather, require_sound
+from featcache.mil.data.cohort import BagCohort, Patient, cached_records, gather, require_sound, with_set
 from featcache.mil.data.selection import BagSlide, select
 from featcache.mil.data.signatures import SlideSignatures
 from featcache.mil.runs.provenance import Standing
@@ -19,6 +20,9 @@ from featcache.mil.runs.slide_choice import SlideChoice
 from featcache.mil.sources import BagSource, Resources, open_source
 from featcache_stats.clinical.tables import read_table
 from featcache_stats.common.run_files import SLIDES
+from featcache_stats.common.spelling import spelled
+
+log = logging.getLogger(__name__)
 
 PATCHES_AT_ONCE = 200_000  # in the bags that are scored together
 
@@ -27,19 +31,33 @@ class ExplainedRun:
     """Whose each slide is, which the run takes, and what those of its models that never saw a patient say.
 
     `named` are the slides that the user asked for by id, which are taken even where the run's patterns fit nothing.
+    Of several `sets`, patches are those of the one that is `shown`, or the first; patients are scored by them all.
     """
 
     def __init__(
         self,
         run: TrainedRun,
-        feature_set: FeatureSet,
+        sets: Sequence[FeatureSet],
         choice: SlideChoice,
         resources: Resources,
         named: Sequence[str] = (),
+        *,
+        shown: str | None = None,
     ) -> None:
         self.run = run
-        self.feature_set = feature_set
-        self.records = cached_records(feature_set, choice.leave_out)
+        self._sets = sets
+        self._place = next((place for place, own in enumerate(sets) if own.name == shown), 0)
+        self.feature_set = sets[self._place]
+        if len(sets) > 1 and shown is None:
+            log.info(
+                spelled('Showing the patches of set "%s"; --features chooses another of the model\'s'), sets[0].name
+            )
+        self._records = [cached_records(own, choice.leave_out) for own in sets]
+        self.records = {
+            slide_id: record
+            for slide_id, record in self._records[self._place].items()
+            if all(slide_id in records for records in self._records)
+        }
         self.choice = choice.under(run, self.records, must_match=not named or not set(named) <= self.records.keys())
         assignments = self.choice.assignments(self.records)
         self.patient_of = {slide_id: assignment.patient for slide_id, assignment in assignments.items()}
@@ -49,12 +67,13 @@ class ExplainedRun:
         for slide_id, record in self.records.items():
             self._slides_of.setdefault(self.patient_of[slide_id], []).append(record)
         self._resources = resources
-        self._signatures = SlideSignatures(feature_set)
+        self._signatures = SlideSignatures(sets[0])
 
     def standings(self, patients: Iterable[str]) -> dict[str, Standing]:
+        first = self._records[0]  # a run knows its slides by its first set
         return self.run.participants.standings(
-            {patient: self._slides_of[patient] for patient in patients},
-            self.records,
+            {patient: [first[record.slide_id] for record in self._slides_of[patient]] for patient in patients},
+            first,
             self._signatures,
             shared_ids=self.choice.shared_ids,
             by_table=self.choice.table is not None,
@@ -82,7 +101,7 @@ class ExplainedRun:
         """Give each patient's row of scores. One with no slide, or whom every model has seen, has none."""
         found = {}
         batches: list[list[Patient]] = [[]]
-        for bag in bags:
+        for bag in map(self._in_every_set, bags):
             splits = standings[bag.id].splits
             if not bag.slides or not splits:
                 continue
@@ -93,20 +112,31 @@ class ExplainedRun:
                 batches.append([])
             batches[-1].append(bag)
         for batch in filter(None, batches):
-            with self._source(batch, only_means=self.run.head.averages) as source:
+            with self._source(self._sets, batch, only_means=self.run.head.averages) as source:
                 table = self.run.score(source, [standings[bag.id].splits for bag in batch])
             found.update(zip((bag.id for bag in batch), table.to_dict("records"), strict=True))
         return found
 
     def patch_values(self, slide: BagSlide, standing: Standing) -> pd.DataFrame:
         """Return the values of these patches of a slide, in the order of their rows in the cache."""
-        with self._source([Patient(slide.id, (slide,))]) as source:
-            return self.run.patch_values(source, standing.splits, slide.rows)
+        with self._source([self.feature_set], [Patient(slide.id, (slide,))]) as source:
+            return self.run.patch_values(source, standing.splits, slide.rows, self._place)
 
-    def _source(self, bags: Sequence[Patient], *, only_means: bool = False) -> AbstractContextManager[BagSource]:
+    def _in_every_set(self, bag: Patient) -> Patient:
+        """From a bag of the set that is shown, to the same slides in each of the run's sets."""
+        if len(self._sets) == 1:
+            return bag
+        rules = self.run.manifest.settings.patches
+        for feature_set, records in zip(self._sets, self._records, strict=True):
+            bag = with_set(bag, feature_set, records, rules)
+        return Patient(bag.id, bag.other_sets[0], bag.other_sets[1:])
+
+    def _source(
+        self, sets: Sequence[FeatureSet], bags: Sequence[Patient], *, only_means: bool = False
+    ) -> AbstractContextManager[BagSource]:
         return open_source(
-            self.feature_set, bags, self.run.head, self.run.manifest.settings.finetuning, self._resources,
-            signatures=self._signatures, only_means=only_means,
+            sets[0], bags, self.run.head, self.run.manifest.settings.finetuning, self._resources,
+            signatures=self._signatures, only_means=only_means, other_sets=sets[1:],
         )  # fmt: skip
 
     @cached_property
@@ -125,5 +155,6 @@ class ExplainedRun:
             bag.id in self.run.predictions.index
             and self._trained_bags.get(bag.id) == {(slide.record.fingerprint, len(slide.rows)) for slide in bag.slides}
             and splits == self.run.participants.unseen_splits({bag.id})
-            and self.feature_set.recipe.fingerprint == self.run.manifest.feature_recipe.fingerprint
+            and [own.recipe.fingerprint for own in self._sets]
+            == [recipe.fingerprint for recipe in self.run.manifest.feature_recipes]
         )

@@ -42,7 +42,7 @@ def train_runs(
 
 def _task(plan: RunPlan) -> TrainingTask:
     settings = plan.manifest.settings
-    return TrainingTask.of(settings.head, plan.outcome, settings.configs, settings.seed)
+    return TrainingTask.of(plan.head, plan.outcome, settings.configs, settings.seed)
 
 
 def _train_on_same_bags(
@@ -54,8 +54,8 @@ def _train_on_same_bags(
     patients = [first.cohort.patients[patient] for patient in patient_ids]
     signatures = BagSampler(first.feature_set, patients, (slide.id for slide in slides_of(patients)))
     with open_source(
-        first.feature_set, patients, settings.head, settings.finetuning, resources,
-        signatures=signatures, only_means=_task(first).needs_only_means, views=first.views,
+        first.feature_set, patients, first.head, settings.finetuning, resources,
+        signatures=signatures, only_means=_task(first).needs_only_means, views=first.views, other_sets=first.other_sets,
     ) as source:  # fmt: skip
         by_plan = [signatures.of([slide.id for slide in slides_of(plan.patients)]) for plan in plans]
         for plan, own in zip(plans, by_plan, strict=True):

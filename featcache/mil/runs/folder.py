@@ -11,7 +11,6 @@ from typing import Any
 
 from featcache.cache.claims import claim, live_claims
 from featcache.cache.folder import folder_at
-from featcache.cache.recipe import Recipe
 from featcache.mil.runs.manifest import RunManifest
 from featcache_stats.common.errors import DataError, examples
 from featcache_stats.common.files import replacing
@@ -58,10 +57,6 @@ class RunFolder:
     def manifest(self) -> RunManifest:
         """Read the manifest, refusing a folder that holds no run."""
         return RunManifest.read(self.path)
-
-    def recipe(self) -> Recipe:
-        """The recipe of the features that the run was trained on."""
-        return self.manifest().feature_recipe
 
     def is_finetuned(self) -> bool:
         return self.manifest().settings.finetuning.finetune is not None

@@ -36,6 +36,7 @@ class RunManifest:
     loss: str
     classes: tuple[str, ...]
     recipe: dict[str, Any]  # of the features
+    other_recipes: tuple[dict[str, Any], ...] = ()  # of the further feature sets, if it combines several
     max_patches: int | None = None  # the largest sample, if some training slides held only a sample
     schedules: tuple[TrainingConfig, ...]
     splits: int
@@ -61,6 +62,17 @@ class RunManifest:
     def feature_recipe(self) -> Recipe:
         return Recipe.from_json(self.recipe)
 
+    @property
+    def feature_recipes(self) -> list[Recipe]:
+        """The recipe of each feature set."""
+        return [Recipe.from_json(recipe) for recipe in (self.recipe, *self.other_recipes)]
+
+    @property
+    def set_names(self) -> list[str]:
+        """The names that the feature sets had in training."""
+        names = self.options["features"]
+        return [names] if isinstance(names, str) else list(names)
+
     def changed_options(self, settings: RunSettings) -> list[str]:
         """Describe the differences in what the user stated, then or now. A new option or default is none."""
         names = {*self.stated, *settings.stated} & settings.values.keys()
@@ -76,7 +88,9 @@ class RunManifest:
         ]
         if self.classes != other.classes:
             changes.append("other classes")
-        return changes + differences(self.feature_recipe.to_json(), other.feature_recipe.to_json())
+        for own, others in zip(self.feature_recipes, other.feature_recipes, strict=False):
+            changes += differences(own.to_json(), others.to_json())
+        return changes
 
 
 @cache

@@ -13,12 +13,21 @@ import pandas as pd
 from featcache.cache.recipe import digest
 from featcache.cache.store import FeatureSet
 from featcache.mil.data.amounts import sample_size
-from featcache.mil.data.cohort import BagCohort, Patient, cached_records, gather, refuse_shared_slides, slides_of
+from featcache.mil.data.cohort import (
+    BagCohort,
+    Patient,
+    cached_records,
+    gather,
+    in_each_set,
+    refuse_shared_slides,
+    slides_of,
+)
 from featcache.mil.data.rules import PatchRules, SlideRules
+from featcache.mil.heads.registry import HeadSpec, is_own
 from featcache.mil.runs.folder import RunFolder
 from featcache.mil.runs.manifest import DataDigests, RunManifest
 from featcache.mil.runs.settings import RunSettings
-from featcache.mil.training.config import check_batch_size
+from featcache.mil.training.config import check_batch_size, on_each_set
 from featcache_stats import splits as splitting
 from featcache_stats.clinical.patients import PatientTable
 from featcache_stats.common.errors import DataError, UsageError
@@ -35,7 +44,9 @@ class RunPlan:
 
     folder: RunFolder
     manifest: RunManifest
+    head: HeadSpec  # the manifest's, with its code if it is the user's own
     feature_set: FeatureSet
+    other_sets: Sequence[FeatureSet]
     cohort: BagCohort
     outcome: Outcome
     patients: list[Patient]
@@ -58,22 +69,22 @@ class RunPlan:
 
 
 class RunPlanner:
-    """Plans runs on a feature set and a table. `split_file` is the user's table of splits, if the settings take one."""
+    """Plans runs on feature sets and a table. `split_file` is the user's table of splits, if the settings take one."""
 
     def __init__(
         self,
-        feature_set: FeatureSet,
+        feature_sets: Sequence[FeatureSet],
         table: PatientTable,
         *,
         split_file: Any = None,
         id_names: Sequence[str] = (),
         leave_out: Collection[str] = (),
     ) -> None:
-        self._feature_set = feature_set
+        self._feature_set, *self._other_sets = feature_sets
         self._table = table
         self._split_file = split_file
         self._id_names = id_names
-        self._records = cached_records(feature_set, leave_out)
+        self._records = cached_records(self._feature_set, leave_out)
         self._cohorts: dict[tuple[SlideRules, PatchRules], BagCohort] = {}
 
     def plan(self, outcomes: Sequence[Outcome], settings: RunSettings, out: Path, *, afresh: bool) -> list[RunPlan]:
@@ -82,9 +93,11 @@ class RunPlanner:
         A run that is there already keeps the defaults of its day, unless it is whole and is to be trained `afresh`.
         """
         plans = []
+        names = [feature_set.name for feature_set in (self._feature_set, *self._other_sets)]
+        settings = replace(settings, configs=on_each_set(settings.configs, len(names)))
         for outcome, folder in zip(outcomes, _folders(out, outcomes), strict=True):
             check_batch_size(outcome.loss, settings.configs)
-            own = {"features": self._feature_set.name, "label": outcome.options.label}
+            own = {"features": names if self._other_sets else names[0], "label": outcome.options.label}
             plans.append(self._plan(outcome, replace(settings, values={**settings.values, **own}), folder, afresh))
         return plans
 
@@ -95,7 +108,8 @@ class RunPlanner:
         whole = folder.whole
         changes = stored.changed_options(settings)
         if not changes and not (afresh and whole):
-            kept = self._new(outcome, stored.settings, folder)
+            head = settings.head if is_own(settings.head.name) else stored.settings.head
+            kept = self._new(outcome, replace(stored.settings, head=head), folder)
             # Splits that were merely drawn are no data, but an unfinished run can only go on with the same ones.
             changes = stored.changed_data(kept.manifest, with_splits=settings.splitting.follows_data or not whole)
             if not changes:
@@ -114,12 +128,15 @@ class RunPlanner:
             used = [rows for split in self._splits(settings, cohort, outcome) for rows in vars(split).values()]
             outcome = outcome.only(outcome.patients[np.concatenate(used)], "no part in the split file")
         patients = [cohort.patients[patient] for patient in outcome.patients]
-        refuse_shared_slides(patients)
+        for bags in in_each_set(patients):
+            refuse_shared_slides(bags)
         splits = self._splits(settings, cohort, outcome)
         return RunPlan(
             folder=folder,
             manifest=self._manifest(settings, outcome, patients, splits),
+            head=settings.head,
             feature_set=self._feature_set,
+            other_sets=self._other_sets,
             cohort=cohort,
             outcome=outcome,
             patients=patients,
@@ -133,15 +150,19 @@ class RunPlanner:
         rules = (settings.slides, settings.patches)
         if rules not in self._cohorts:
             settings.slides.check(self._records)
-            self._cohorts[rules] = gather(self._feature_set, self._records, self._table, *rules)
+            self._cohorts[rules] = gather(self._feature_set, self._records, self._table, *rules, self._other_sets)
         return self._cohorts[rules]
 
     def _views(self, settings: RunSettings, cohort: BagCohort) -> int:
-        if settings.finetuning.finetune or not settings.configs[0].augment:
+        if settings.finetuning.finetune or not any(config.augment for config in settings.configs):
             return 0
-        views = min(slide.record.views for slide in slides_of(cohort.patients.values()))
+        by_set = [
+            min(slide.record.views for slide in slides_of(bags)) for bags in in_each_set(cohort.patients.values())
+        ]
+        views = min(by_set)
         if not views:
-            lack = f'set "{self._feature_set.name}" has no augmented views (extract --views stores them)'
+            name = (self._feature_set, *self._other_sets)[by_set.index(0)].name
+            lack = f'set "{name}" has no augmented views (extract --views stores them)'
             if settings.finetuning.augment == "on":
                 raise DataError(f"--augment on: {lack}")
             log.info("Training without augmentation: %s", spelled(lack))
@@ -162,7 +183,11 @@ class RunPlanner:
     def _manifest(
         self, settings: RunSettings, outcome: Outcome, patients: Sequence[Patient], splits: Sequence[Split]
     ) -> RunManifest:
-        slides = [[(slide.record.source, len(slide.rows)) for slide in patient.slides] for patient in patients]
+        slides = [
+            [(slide.record.source, len(slide.rows)) for slide in patient.slides]
+            for bags in in_each_set(patients)
+            for patient in bags
+        ]
         return RunManifest(
             predicts=outcome.description,
             options=dict(settings.values),
@@ -171,6 +196,7 @@ class RunPlanner:
             loss=outcome.loss,
             classes=tuple(outcome.class_shares()),
             recipe=self._feature_set.recipe.to_json(),
+            other_recipes=tuple(other.recipe.to_json() for other in self._other_sets),
             max_patches=sample_size(patients),
             schedules=settings.configs,
             splits=len(splits),

@@ -1,6 +1,7 @@
 """A run, with its whole recipe, applied to the patients of a feature set."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -29,13 +30,16 @@ class CohortScores:
     removed_patches: dict[str, int]  # by the rule
 
 
-def score_cohort(run: TrainedRun, feature_set: FeatureSet, choice: SlideChoice, resources: Resources) -> CohortScores:
-    """Score the patients of the table, or all of the set's."""
+def score_cohort(
+    run: TrainedRun, sets: Sequence[FeatureSet], choice: SlideChoice, resources: Resources
+) -> CohortScores:
+    """Score the patients of the table, or all of the cache's. `sets` are the run's `matching_sets`."""
+    feature_set, *other_sets = sets
     settings = run.manifest.settings
     records = cached_records(feature_set, choice.leave_out)
     choice = choice.under(run, records)
     table = choice.table
-    cohort = gather(feature_set, records, table, choice.rules, settings.patches)
+    cohort = gather(feature_set, records, table, choice.rules, settings.patches, other_sets)
     patients = list(cohort.patients.values())
     if warning := other_sampling(patients, run.manifest.max_patches):
         log.warning("%s", spelled(warning))
@@ -43,7 +47,7 @@ def score_cohort(run: TrainedRun, feature_set: FeatureSet, choice: SlideChoice, 
     signatures = BagSampler(feature_set, patients, new)
     with open_source(
         feature_set, patients, run.head, settings.finetuning, resources,
-        signatures=signatures, only_means=run.head.averages,
+        signatures=signatures, only_means=run.head.averages, other_sets=other_sets,
     ) as source:  # fmt: skip
         slides = {patient.id: cohort.records[patient.id] for patient in patients}
         standings = run.participants.standings(

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from featcache.mil.data.amounts import slide_table, uneven_sampling
 from featcache.mil.data.cohort import slides_of
 from featcache.mil.runs.familiarity import BagSampler, Familiarity
 from featcache.mil.runs.folder import FAMILIARITY
 from featcache.mil.runs.plan import RunPlan
-from featcache.mil.training.cross_validation import SplitModel, curve_table, pooled
+from featcache.mil.training.config import by_member
+from featcache.mil.training.cross_validation import curve_table, pooled
+from featcache.mil.training.models import SplitModel
 from featcache_stats import __version__
 from featcache_stats.clinical.tables import write_table
 from featcache_stats.common import run_files
@@ -114,11 +117,42 @@ def _defined(value: float) -> float | None:
     return None if np.isnan(value) else float(value)
 
 
+def _members(plan: RunPlan, model: SplitModel) -> list[dict[str, Any]]:
+    """Describe each head of a split's model, with the values that it chose among those searched."""
+    configs = [asdict(config) for config in plan.manifest.schedules]
+    total = sum(member.share for member in model.members)
+    described = []
+    for member, places in zip(model.members, by_member(plan.manifest.schedules), strict=True):
+        own = configs[member.candidate]
+        chosen = {name: value for name, value in own.items() if any(configs[place][name] != value for place in places)}
+        described.append(
+            {
+                "head": plan.head.member(own["head"]).title,
+                "features": plan.manifest.set_names[own["feature_set"]],
+                "share": member.share / total,
+                "chosen": chosen,
+            }
+        )
+    return described
+
+
+def _choices(plan: RunPlan, model: SplitModel) -> dict[str, Any]:
+    members = _members(plan, model)
+    leading = max(members, key=lambda member: member["share"])
+    return {"chosen": leading["chosen"], "members": members} if len(members) > 1 else {"chosen": leading["chosen"]}
+
+
+def _mean_shares(plan: RunPlan, models: Sequence[SplitModel]) -> list[dict[str, Any]]:
+    """Average each head's share over the splits."""
+    return [
+        {"head": own[0]["head"], "features": own[0]["features"], "share": np.mean([one["share"] for one in own]).item()}
+        for own in zip(*(_members(plan, model) for model in models), strict=True)
+    ]
+
+
 def _metrics(plan: RunPlan, models: Sequence[SplitModel], tested: Outcome, scores: Floats) -> dict[str, Any]:
     shares = plan.outcome.class_shares()
     measures = tested.pooled_measures(scores, shares=shares)
-    configs = [asdict(config) for config in plan.manifest.schedules]
-    searched = [name for name, value in configs[0].items() if any(config[name] != value for config in configs)]
     return {
         "metric": tested.metric_name,
         "value": _defined(measures[tested.metric_name]),
@@ -132,12 +166,15 @@ def _metrics(plan: RunPlan, models: Sequence[SplitModel], tested: Outcome, score
                 "validation": _defined(plan.outcome.take(split.validation).metric(model.validation_scores)),
                 "test": _defined(plan.outcome.take(split.test).metric(model.test_scores)),
                 "epoch": model.curve.best_epoch + 1,
-                "chosen": {name: configs[model.candidate][name] for name in searched},
+                **_choices(plan, model),
             }
             for model, split in zip(models, plan.splits, strict=True)
         ],
         "excluded_patients": plan.outcome.excluded,
         "excluded_slides": plan.cohort.excluded_slides,
         "removed_patches": plan.removed_patches,
+        "head": plan.head.title,
+        "members": _mean_shares(plan, models),
         "featcache_version": __version__,
+        "software": {"PyTorch": str(torch.__version__)},
     }

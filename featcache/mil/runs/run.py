@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from featcache.cache.recipe import differences
+from featcache.cache.recipe import Recipe, differences
 from featcache.cache.store import Cache, FeatureSet
-from featcache.mil.data.arrays import ArrayBag, array_bags
+from featcache.mil.data.arrays import ArrayBag, bags_by_set
 from featcache.mil.data.twins import signature
 from featcache.mil.explain.scales import ScoreScale, run_scales
+from featcache.mil.heads.own import applied_head
 from featcache.mil.runs.checkpoints import read_checkpoint
 from featcache.mil.runs.development import Development
 from featcache.mil.runs.ellipsoids import Rows
@@ -26,7 +27,7 @@ from featcache.mil.runs.manifest import RunManifest
 from featcache.mil.runs.model_folder import ModelFolder, folder_of
 from featcache.mil.runs.provenance import Participants, UnknownParticipants
 from featcache.mil.runs.tables import read_predictions
-from featcache_stats.common.errors import DataError, UsageError, counted
+from featcache_stats.common.errors import DataError, UsageError, counted, examples
 from featcache_stats.common.options import user_path
 from featcache_stats.common.run_files import PREDICTIONS
 
@@ -66,7 +67,8 @@ class TrainedRun(Ensemble):
         Parameters
         ----------
         bags : list of arrays, or dict of them by name
-            A (patches, features) array or tensor for each patient, or an item of a feature set's `dataset()`.
+            A (patches, features) array or tensor for each patient, or an item of a feature set's `dataset()`. For a
+            model of several feature sets, a tuple of one for each set.
 
         Returns
         -------
@@ -78,10 +80,9 @@ class TrainedRun(Ensemble):
         --------
         See `load_model`.
         """
-        given = list(bags.values() if isinstance(bags, Mapping) else bags) if not hasattr(bags, "ndim") else bags
-        checked = array_bags(given, width=self.width)
-        scores = super().predict([vars(bag) for bag in checked])
-        table = scores.join(self.judge(scores, (bag.features[sampled_rows(len(bag.features))] for bag in checked)))
+        sets = bags_by_set(bags.values() if isinstance(bags, Mapping) else bags, self.widths)
+        scores = self._predict(sets)
+        table = scores.join(self.judge(scores, (bag.features[sampled_rows(len(bag.features))] for bag in sets[0])))
         return table.set_axis(list(bags)) if isinstance(bags, Mapping) else table
 
     def judge(self, scores: pd.DataFrame, samples: Iterable[Rows]) -> pd.DataFrame:
@@ -89,9 +90,31 @@ class TrainedRun(Ensemble):
         placed = self.development.place(scores)
         return placed.assign(unfamiliar=self.familiarity.unfamiliar(samples) if self.familiarity else None)
 
-    def matching_set(self, cache: Cache, name: str | None = None) -> FeatureSet:
-        """Open the set `name`, or else the cache's set that has the run's embedding."""
-        recipe = self.manifest.feature_recipe
+    def matching_sets(self, cache: Cache, name: str | None = None) -> list[FeatureSet]:
+        """Open the cache's set for each of the run's, in the run's order. One of them is the set `name`."""
+        if not self.manifest.other_recipes:
+            found = self._matching(cache, name, self.manifest.feature_recipe)
+            return found if len(found) == 1 else [cache.open_set(name)]
+        sets: list[FeatureSet] = []
+        for recipe, trained in zip(self.manifest.feature_recipes, self.manifest.set_names, strict=True):
+            found = self._matching(cache, None, recipe)
+            if (
+                len(found) != 1
+                or [other.embedding for other in self.manifest.feature_recipes].count(recipe.embedding) > 1
+            ):
+                found = [other for other in cache.sets(None) if other.name == trained]
+            if not found or differences(recipe.embedding, found[0].recipe.embedding):
+                raise DataError(
+                    f"{self.folder.path} combines the sets {examples(self.manifest.set_names)}, and recipes do not "
+                    f'tell which of the cache\'s stands for "{trained}"; give it that name'
+                )
+            sets += found
+        if name is not None and name not in (names := [found.name for found in sets]):
+            raise UsageError(f'--features "{name}" is not among the sets that this model combines, {examples(names)}')
+        return sets
+
+    def _matching(self, cache: Cache, name: str | None, recipe: Recipe) -> list[FeatureSet]:
+        """List the sets that have this embedding. Of several, only those that have the whole recipe."""
         sets = cache.sets(name) or [cache.open_set()]
         faults = {found.name: differences(recipe.embedding, found.recipe.embedding) for found in sets}
         matching = [found for found in sets if not faults[found.name]]
@@ -105,7 +128,7 @@ class TrainedRun(Ensemble):
             )
         if len(matching) > 1:
             matching = [found for found in matching if not differences(recipe.to_json(), found.recipe.to_json())]
-        return matching[0] if len(matching) == 1 else cache.open_set(name)
+        return matching
 
     def _encoder_weights(self, number: int) -> Mapping[str, Tensor]:
         return read_checkpoint(self.folder.model_path(number), self.manifest.id, with_encoder=True).encoder_weights
@@ -146,7 +169,7 @@ class PackagedModel(TrainedRun):
         return self.development.scales
 
 
-def load_model(path: str | os.PathLike[str], *, device: str = "auto") -> TrainedRun:
+def load_model(path: str | os.PathLike[str], *, device: str = "auto", head: Any = None) -> TrainedRun:
     """Open a finished run or a packaged model, which then scores and explains bags in memory.
 
     The bags must hold features from the run's encoder, and the patches that its selection would keep. One that a
@@ -159,6 +182,8 @@ def load_model(path: str | os.PathLike[str], *, device: str = "auto") -> Trained
         A folder written by `fit_mil` or `package`.
     device : str, default "auto"
         auto, cpu, cuda, cuda:N or mps.
+    head : nn.Module, a class of one, or "MODULE:CLASS", optional
+        For a model with a head of your own: that head again, since a model names no code to run.
 
     Returns
     -------
@@ -182,6 +207,12 @@ def load_model(path: str | os.PathLike[str], *, device: str = "auto") -> Trained
     >>> model.predict([rng.normal(size=(30, 4))])["models"].tolist()
     [4]
     """
+    model = open_model(path, device=device)
+    return replace(model, head=applied_head(model.head, head))
+
+
+def open_model(path: str | os.PathLike[str], *, device: str = "auto") -> TrainedRun:
+    """Open a run or a packaged model without a user's own head, which is enough to describe or to copy it."""
     folder = folder_of(user_path(path))
     manifest = folder.manifest()
     kind = TrainedRun

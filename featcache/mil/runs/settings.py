@@ -54,6 +54,7 @@ class RunSettings:
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any], stated: Collection[str], configs: Sequence[TrainingConfig]) -> Self:
+        """A head of the user's own comes back as a label, which cannot be run."""
         return cls(
             head=head_named(values["head"]),
             configs=tuple(configs),

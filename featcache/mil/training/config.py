@@ -1,7 +1,7 @@
 """How a model is trained."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from featcache_stats.common.errors import UsageError
@@ -14,6 +14,9 @@ class TrainingConfig:
     Runs store these. A run from before a field existed gets its default, which must be how that run was trained.
     """
 
+    head: str | None = None  # the member that it trains, if the run's head combines several
+    prior: float = 1.0  # that member's share, against the others', before the validation patients have their say
+    feature_set: int = 0  # the place of its features among the run's sets
     hidden: int = 64
     epochs: int = 100  # at most
     epoch_steps: int | None = None  # steps between validations; None is one pass over the training patients
@@ -35,6 +38,18 @@ class TrainingConfig:
     def steps(self, patients: int) -> int:
         """Return the steps in an epoch, for that many training patients."""
         return self.epoch_steps or -(-patients // self.batch_size)
+
+
+def by_member(configs: Iterable[TrainingConfig]) -> list[list[int]]:
+    """Group the places of the configurations by their head and features. A split chooses one of each group."""
+    members: dict[tuple[int, str | None], list[int]] = {}
+    for place, config in enumerate(configs):
+        members.setdefault((config.feature_set, config.head), []).append(place)
+    return list(members.values())
+
+
+def on_each_set(configs: Sequence[TrainingConfig], sets: int) -> tuple[TrainingConfig, ...]:
+    return tuple(replace(config, feature_set=place) for place in range(sets) for config in configs)
 
 
 def check_batch_size(loss: str, configs: Iterable[TrainingConfig]) -> None:

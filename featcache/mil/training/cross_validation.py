@@ -1,8 +1,11 @@
 """Cross-validation: a model for each split, and the pooled scores of the patients that each one never saw."""
 
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import closing
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -15,10 +18,14 @@ from featcache.mil.data.bags import Bags, Indices, MemoryBags, averaged
 from featcache.mil.data.batches import batch_patches, in_turn
 from featcache.mil.heads.registry import HeadSpec, head_named
 from featcache.mil.heads.scaled import ScaledHead, trains_in_groups
-from featcache.mil.training.config import TrainingConfig, check_batch_size
-from featcache.mil.training.loop import LearningCurve, outputs_for, train
+from featcache.mil.training.closed_form import solve
+from featcache.mil.training.combining import combined
+from featcache.mil.training.config import TrainingConfig, by_member, check_batch_size
+from featcache.mil.training.estimate import TrainingTimer
+from featcache.mil.training.loop import outputs_for, train
+from featcache.mil.training.models import SplitModel
 from featcache.mil.training.objectives import OBJECTIVES, Objective
-from featcache.mil.training.presets import head_configs
+from featcache.mil.training.presets import DEFAULT_OPTIONS, head_configs
 from featcache.mil.training.streams import side_by_side
 from featcache_stats.common.arrays import Floats
 from featcache_stats.common.errors import DataError
@@ -27,21 +34,11 @@ from featcache_stats.splits import Split
 
 
 @dataclass(frozen=True)
-class SplitModel:
-    """The model of one split, and its scores for that split's validation and test patients."""
-
-    number: int  # of the split, from 1
-    weights: dict[str, Tensor]
-    encoder_weights: dict[str, Tensor]  # empty unless the encoder was tuned
-    candidate: int  # the configuration that did best on the validation patients
-    curve: LearningCurve
-    validation_scores: Floats
-    test_scores: Floats
-
-
-@dataclass(frozen=True)
 class TrainingTask:
-    """What is to be learnt, and how. Each split chooses among the `configs` by its own validation loss."""
+    """What is to be learnt, and how. Each split chooses among the `configs` by its own validation loss.
+
+    Where they name several heads or feature sets, it chooses for each of these members, and then combines them.
+    """
 
     head: HeadSpec
     objective: Objective
@@ -57,9 +54,25 @@ class TrainingTask:
     def needs_only_means(self) -> bool:
         return self.head.averages and all(config.patches is None and not config.augment for config in self.configs)
 
+    @property
+    def members(self) -> list["TrainingTask"]:
+        """The task of each head on each feature set."""
+        parts = ([self.configs[place] for place in places] for places in by_member(self.configs))
+        return [replace(self, head=self.head.member(configs[0].head), configs=configs) for configs in parts]
+
     def seed_of(self, number: int) -> int:
         """Return the seed of a split, which depends on no other split."""
         return int(np.random.SeedSequence([self.seed, number]).generate_state(1)[0])
+
+
+@dataclass(frozen=True)
+class Job:
+    """One member, to be trained on one of its `groups`."""
+
+    task: TrainingTask
+    candidates: list[int]  # the places of its configurations among those of all the members
+    bags: Bags
+    splits: dict[int, Split]
 
 
 def groups(task: TrainingTask, bags: Bags, splits: Mapping[int, Split]) -> list[dict[int, Split]]:
@@ -69,7 +82,8 @@ def groups(task: TrainingTask, bags: Bags, splits: Mapping[int, Split]) -> list[
     load = max(
         config.batch_size * min(config.patches or largest, largest) + 4 * config.hidden for config in task.configs
     )
-    size = max(1, batch_patches(bags) // load) if bags.encoder is None and trains_in_groups(task.head) else 1
+    together = bags.encoder is None and trains_in_groups(task.head) and not task.head.solved
+    size = max(1, batch_patches(bags) // load) if together else 1
     alike: dict[tuple[int, ...], list[int]] = {}
     for number, split in splits.items():
         alike.setdefault((len(split.train), len(split.validation), len(split.test)), []).append(number)
@@ -80,7 +94,8 @@ def groups(task: TrainingTask, bags: Bags, splits: Mapping[int, Split]) -> list[
 def whole_bag_outputs(head: ScaledHead, bags: Bags, patients: Indices) -> Tensor:
     """Apply each model to every patch of its (g, n) patients."""
     by_size = np.argsort(bags.sizes[patients], axis=1, kind="stable")  # for less padding
-    outputs = outputs_for(head, bags, in_turn(bags, np.take_along_axis(patients, by_size, 1), None))
+    tight = not head.spec.averages and bags.encoder is None and bags.device.type == "cpu"
+    outputs = outputs_for(head, bags, in_turn(bags, np.take_along_axis(patients, by_size, 1), None, tight=tight))
     return outputs.take_along_dim(torch.from_numpy(by_size.argsort(1)).to(outputs.device).unsqueeze(-1), 1)
 
 
@@ -120,7 +135,7 @@ def fit_group(
     for candidate, config in enumerate(task.configs):
         if bags.encoder is not None:
             bags.encoder.load_state_dict(untuned)
-        head, curves = train(
+        head, curves = (solve if task.head.solved else train)(
             task.head, bags, task.objective, config,
             patients=patients, validation=validation, seeds=seeds, on_step=on_step,
         )  # fmt: skip
@@ -149,26 +164,51 @@ def fit_group(
     return [best[number] for number in splits]
 
 
-def fit_splits(
-    task: TrainingTask, bags: Bags, splits: Mapping[int, Split], on_step: Callable[[], None] = lambda: None
-) -> Generator[SplitModel, None, None]:
-    """Yield the model of each split as it is finished."""
-    if task.needs_only_means:
-        bags = averaged(bags)
+def _jobs(task: TrainingTask, sets: Sequence[Bags], splits: Mapping[int, Split]) -> list[Job]:
+    """List each member's `groups`, in an order that finishes the first splits first."""
+    listed = []
+    means = cache(lambda place: averaged(sets[place]))
+    for member, places in zip(task.members, by_member(task.configs), strict=True):
+        place = member.configs[0].feature_set
+        bags = means(place) if member.needs_only_means else sets[place]
+        listed += [Job(member, places, bags, group) for group in groups(member, bags, splits)]
+    return sorted(listed, key=lambda job: min(job.splits))
 
-    def work(group: Mapping[int, Split], check_cancelled: Callable[[], None]) -> list[SplitModel]:
+
+def fit_splits(
+    task: TrainingTask, bags: Bags | Sequence[Bags], splits: Mapping[int, Split]
+) -> Generator[SplitModel, None, None]:
+    """Yield the model of each split as it is finished. `bags` may be those of each of several feature sets."""
+    sets = [bags] if isinstance(bags, Bags) else bags
+    jobs = _jobs(task, sets, splits)
+    slow = [job for job in jobs if job.task.needs_only_means == task.needs_only_means]
+    timer = TrainingTimer(
+        (config, len(job.splits[min(job.splits)].train)) for job in slow for config in job.task.configs
+    )
+
+    def work(job: Job, check_cancelled: Callable[[], None] = lambda: None) -> list[SplitModel]:
         def step() -> None:
             check_cancelled()
-            on_step()
+            if job.task.needs_only_means == task.needs_only_means:
+                timer.step()
 
-        return fit_group(task, bags, group, step)
+        models = fit_group(job.task, job.bags, job.splits, step)
+        return [replace(model, candidate=job.candidates[model.candidate]) for model in models]
 
-    if trains_in_groups(task.head):
-        for models in side_by_side(work, groups(task, bags, splits), bags.device):
-            yield from models
-    else:  # a plain head draws from torch's one generator, so its splits take turns
-        for group in groups(task, bags, splits):
-            yield from fit_group(task, bags, group, on_step)
+    members = task.members
+    # A plain head draws from torch's one generator, so its splits take turns.
+    results = (
+        side_by_side(work, jobs, sets[0].device) if trains_in_groups(members[0].head) else (work(job) for job in jobs)
+    )
+    trained: dict[int, list[SplitModel]] = {number: [] for number in splits}
+    with closing(results):
+        for model in chain.from_iterable(results):
+            trained[model.number].append(model)
+            if len(trained[model.number]) == len(members):
+                models = sorted(trained.pop(model.number), key=lambda member: member.candidate)
+                priors = [task.configs[member.candidate].prior for member in models]
+                validation = splits[model.number].validation
+                yield model if len(models) == 1 else combined(models, priors, task.objective, validation)
 
 
 def pooled(models: Iterable[SplitModel], splits: Sequence[Split], patients: int) -> Floats:
@@ -205,7 +245,7 @@ def cross_validate(
     outcome: Outcome,
     splits: Sequence[Split],
     *,
-    head: str = "mean",
+    head: str = DEFAULT_OPTIONS["head"],
     seed: int = 0,
     **settings: Any,
 ) -> Floats:

@@ -1,7 +1,7 @@
 """Telling the user early how long training will take."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable
 from threading import Lock
 from time import monotonic
 
@@ -16,9 +16,9 @@ WATCH_SECONDS = 3.0
 class TrainingTimer:
     """Times the first steps of training, from any thread, and logs once what a long one will take."""
 
-    def __init__(self, configs: Sequence[TrainingConfig], training_patients: Sequence[int]) -> None:
-        """Expect each configuration to be run once for each number of training patients."""
-        passes = [(config, config.steps(patients)) for config in configs for patients in training_patients]
+    def __init__(self, trainings: Iterable[tuple[TrainingConfig, int]]) -> None:
+        """Expect each of these configurations to be run once, on its number of training patients."""
+        passes = [(config, config.steps(patients)) for config, patients in trainings]
         self._fewest = sum(steps * min(config.epochs, config.patience + 1) for config, steps in passes)
         self._most = sum(steps * config.epochs for config, steps in passes)
         self._lock = Lock()

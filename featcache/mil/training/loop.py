@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from featcache.mil.data.bags import Bags, Indices
-from featcache.mil.data.batches import BatchPlan, fetch, in_turn, sample, shuffled
+from featcache.mil.data.batches import BagBatch, BatchPlan, by_length, fetch, in_turn, sample, shuffled
 from featcache.mil.heads.registry import HeadSpec
 from featcache.mil.heads.scaled import ScaledHead, trains_in_groups
 from featcache.mil.training.config import TrainingConfig
@@ -48,7 +48,7 @@ def outputs_for(head: ScaledHead, bags: Bags, plans: Iterable[BatchPlan]) -> Ten
 
 
 @torch.no_grad()
-def _standardise(head: ScaledHead, bags: Bags, train: Indices, config: TrainingConfig) -> None:
+def standardise(head: ScaledHead, bags: Bags, train: Indices, config: TrainingConfig) -> None:
     """Give the head the mean and the standard deviation of what its first layer will see in training."""
     means = torch.empty(*train.shape, 1, bags.width, device=bags.device)
     within = torch.zeros_like(head.centre)
@@ -119,6 +119,13 @@ def _seeded(spec: HeadSpec, seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
+def _fetch_steps(bags: Bags, plans: Iterable[BatchPlan], *, divide: bool) -> Iterator[list[BagBatch]]:
+    """Yield each step's bags, as one batch or, to `divide` them, as several with less padding."""
+    if not divide or bags.device.type != "cpu":
+        return ([batch] for batch in fetch(bags, plans))
+    return (list(fetch(bags, by_length(plan) if len(plan.patients) == 1 else [plan])) for plan in plans)
+
+
 def train(
     spec: HeadSpec,
     bags: Bags,
@@ -140,7 +147,11 @@ def train(
         sample(bags, step_patients, config.patches, rngs, augment=config.augment)
         for step_patients in shuffled(patients, config.batch_size, rngs)
     )
-    validation_plans = list(in_turn(bags, validation, config.validation_patches))
+    # Padding is skipped only where that changes no more than the rounding: no draw and no batch statistic.
+    divide = trains_in_groups(spec) and not spec.averages and bags.encoder is None and not config.dropout
+    if divide:
+        validation = np.take_along_axis(validation, np.argsort(bags.sizes[validation], axis=1, kind="stable"), 1)
+    validation_plans = list(in_turn(bags, validation, config.validation_patches, tight=divide))
     loss = objective.loss(torch.tensor(patients, device=bags.device), balanced=config.balanced)
 
     with _seeded(spec, seeds[0], bags.device):
@@ -149,14 +160,15 @@ def train(
         ).to(bags.device)
         modules = nn.ModuleList([head] if bags.encoder is None else [head, bags.encoder]).eval()
         if config.standardise:
-            _standardise(head, bags, patients, config)
+            standardise(head, bags, patients, config)
         optimiser = Optimiser(head, bags.encoder, config, total_steps=steps * config.epochs)
         stopping = _EarlyStopping(modules, len(seeds), config.patience)
         for _ in range(config.epochs):
             modules.train()
             total = torch.zeros(len(seeds), device=bags.device)
-            for batch in fetch(bags, islice(plans, steps)):
-                losses = loss(head(batch.features, batch.mask, batch.coords)[0], batch.patients)
+            for batches in _fetch_steps(bags, islice(plans, steps), divide=divide):
+                outputs = torch.cat([head(batch.features, batch.mask, batch.coords)[0] for batch in batches], 1)
+                losses = loss(outputs, torch.cat([batch.patients for batch in batches], 1))
                 optimiser.step(losses.sum())
                 total += losses.detach()
                 on_step()

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from featcache.mil.data.bags import Indices
+from featcache_stats.common.arrays import Floats
 from featcache_stats.outcomes import Outcome
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -36,6 +38,14 @@ class Objective(ABC):
     @abstractmethod
     def rescaling(self, train: Tensor, validation_outputs: Tensor, *, balanced: bool) -> tuple[Tensor, Tensor]:
         """Return the (g, 1, c) shift and scale that take each model's outputs to the common scale."""
+
+    @abstractmethod
+    def log_likelihoods(self, losses: Floats, patients: Indices) -> Floats:
+        """Turn some models' mean losses on the same patients into log-likelihoods, up to a constant."""
+
+    def stretch(self, validation_scores: Floats) -> float:
+        """Return the factor that puts a mean of several models' scores back on the common scale."""
+        return 1.0
 
     @staticmethod
     def scores(rescaled: Tensor) -> Tensor:
@@ -75,6 +85,13 @@ class CoxObjective(Objective):
         scale = torch.where(spread > 1e-6 * centre.abs(), 1 / spread, 0)
         return -centre * scale, scale
 
+    def log_likelihoods(self, losses: Floats, patients: Indices) -> Floats:
+        return -losses * int((self._keys[patients] % 2).sum())
+
+    def stretch(self, validation_scores: Floats) -> float:
+        spread = float(validation_scores.std())
+        return 1 / spread if spread > 1e-3 else 1.0
+
 
 class CrossEntropyObjective(Objective):
     """Cross-entropy. The class weights are taken out of the logits again, so that probabilities mean what they say."""
@@ -104,6 +121,11 @@ class CrossEntropyObjective(Objective):
         scale = torch.where(spread > 1e-6, LEAST_SPREAD / spread, 1).clamp(min=1).expand_as(centre)
         return centre * (1 - scale) - self._weights(train, balanced).log().unsqueeze(1), scale
 
+    def log_likelihoods(self, losses: Floats, patients: Indices) -> Floats:
+        """With classes weighing the same, patients count by Kish's effective sample size."""
+        counts = np.unique(self.labels[patients].numpy(), return_counts=True)[1]
+        return -losses * len(counts) ** 2 / float(np.sum(1 / counts))
+
     @staticmethod
     def scores(rescaled: Tensor) -> Tensor:
         probabilities = rescaled.softmax(-1)
@@ -128,6 +150,9 @@ class SquaredErrorObjective(Objective):
     def rescaling(self, train: Tensor, validation_outputs: Tensor, *, balanced: bool) -> tuple[Tensor, Tensor]:
         centre, spread = self._centre_and_spread(train)
         return centre.unsqueeze(1), spread.unsqueeze(1)
+
+    def log_likelihoods(self, losses: Floats, patients: Indices) -> Floats:
+        return -len(patients) / 2 * np.log(losses + 1e-12)
 
 
 OBJECTIVES: dict[str, type[Objective]] = {

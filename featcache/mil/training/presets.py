@@ -20,7 +20,7 @@ class Preset:
     search: SearchGrid = field(default_factory=dict)
 
 
-DEFAULT_OPTIONS: dict[str, Any] = {"head": "mean", "folds": 4, "repeats": 8}
+DEFAULT_OPTIONS: dict[str, Any] = {"head": "auto", "folds": 4, "repeats": 8}
 
 PRESETS = {
     None: Preset(),
@@ -46,6 +46,14 @@ PRESETS = {
 
 def head_configs(head: HeadSpec, values: Mapping[str, Any], grid: SearchGrid) -> list[TrainingConfig]:
     """Return a head's default configurations with some fields set to `values` and some searched."""
+    if head.members:
+        return [
+            replace(config, head=name, prior=member.prior)
+            for name, member in head.members.items()
+            for config in head_configs(head.member(name), {**member.defaults, **values}, grid)
+        ]
+    if head.solved:
+        return [TrainingConfig(**head.defaults)]
     grid = {**{name: choices for name, choices in head.search.items() if name not in values}, **grid}
     candidates = (dict(zip(grid, chosen, strict=True)) for chosen in product(*grid.values()))
     return [_with_patches(TrainingConfig(**{**head.defaults, **values, **candidate})) for candidate in candidates]

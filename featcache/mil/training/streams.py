@@ -2,7 +2,7 @@
 the same numbers on any number of cores.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from threading import Event
 from typing import TypeVar
@@ -26,7 +26,9 @@ def _prepare_thread() -> None:
     torch.set_flush_denormal(True)  # sharp attention and penalised weights give such tiny numbers, which are slow
 
 
-def side_by_side(work: Callable[[T, Callable[[], None]], R], items: Iterable[T], device: torch.device) -> Iterator[R]:
+def side_by_side(
+    work: Callable[[T, Callable[[], None]], R], items: Iterable[T], device: torch.device
+) -> Generator[R, None, None]:
     """Yield `work(item, check_cancelled)` for each item, as they finish.
 
     Long work calls `check_cancelled` often, so that Ctrl-C stops it.

@@ -105,7 +105,9 @@ def test_three_near_identical_slides_of_a_patient_are_one_bag_on_one_side_of_eve
         for copy in "abc":
             features = signature + 0.01 * rng.standard_normal((3, 40))
             add_slide(tmp_path / "cache", patient + copy, features, record={"patient_id": patient})
-    (run,) = fit_mil(tmp_path / "cache", table=table, **OUTCOMES["binary"], repeats=2, out=tmp_path / "run").runs
+    (run,) = fit_mil(
+        tmp_path / "cache", table=table, **OUTCOMES["binary"], head="mean", repeats=2, out=tmp_path / "run"
+    ).runs
     assert (run.patients, run.slides, run.patches) == (40, 120, 360)
     assert not pd.read_csv(tmp_path / "run/splits.csv").duplicated(["split", "patient_id"]).any()
     assert run.metrics["AUC"] < 0.75

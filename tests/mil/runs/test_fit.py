@@ -66,7 +66,9 @@ def test_several_labels_read_the_cache_once_and_equal_separate_calls(cohort, tmp
     read, features = [], FeatureSet.features
     monkeypatch.setattr(FeatureSet, "features", lambda self, slide: read.append(slide) or features(self, slide))
     labels = ["mutant", "../sub/type"]
-    mutant, subtype = fit_mil(cohort["cache"], table=table, label=labels, **QUICK, head=head, out=tmp_path / "r").runs
+    mutant, subtype = fit_mil(
+        cohort["cache"], table=table, label=labels, **QUICK | {"head": head}, out=tmp_path / "r"
+    ).runs
     assert (len(read), mutant.patients, subtype.patients) == (48, 43, 48)
     assert contents(mutant.folder) == contents(alone.folder)
     assert subtype.folder.parent == tmp_path / "r"

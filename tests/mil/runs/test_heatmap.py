@@ -72,7 +72,9 @@ def test_a_training_slide_is_drawn_only_by_the_models_that_never_saw_it(cohort, 
     bags, table = planted()
     bags[5] = bags[5][:1]  # so that the patch's score is the patient's
     write_cache(tmp_path / "cache", table["patient_id"], bags)
-    (run,) = fit_mil(tmp_path / "cache", table=table, **OUTCOMES[kind], **QUICK, head=head, out=tmp_path / "run").runs
+    (run,) = fit_mil(
+        tmp_path / "cache", table=table, **OUTCOMES[kind], **QUICK | {"head": head}, out=tmp_path / "run"
+    ).runs
     add_slide(tmp_path / "other", "renamed", bags[5], coords=grid(1))
     (slide,) = heatmap(run.folder, tmp_path / "other", "renamed", out=tmp_path / "maps").slides
     assert (slide.origin, slide.gallery) == ("cross-validated", None)
@@ -108,7 +110,7 @@ def colours_of(slide):
 
 @pytest.mark.parametrize("kind", ["survival", "binary"])
 def test_a_score_has_one_colour_on_every_slide_however_they_are_asked_for(cohort, tmp_path, kind):
-    (run,) = fit_mil(**cohort, **OUTCOMES[kind], **QUICK, head="mean", out=tmp_path / "run").runs
+    (run,) = fit_mil(**cohort, **OUTCOMES[kind], **QUICK | {"head": "mean"}, out=tmp_path / "run").runs
     features = np.zeros((8, 8))
     features[:, 0] = np.linspace(-6, 6, 8)
     add_slide(tmp_path / "c", "low", features[:5], coords=grid(5))

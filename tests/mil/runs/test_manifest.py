@@ -83,7 +83,7 @@ def test_new_defaults_neither_retrain_a_run_nor_enter_one_that_resumes(call, mon
 def test_what_is_stated_or_no_longer_stated_counts_unless_it_comes_to_the_same(call):
     assert reasons(call, folds=4, device="cpu", memory=1, allow_twins=True) == []
     assert reasons(call, folds=3) == ["folds: 4 against 3"]
-    assert reasons(call, head=None) == ['head: "abmil" against "mean"']
+    assert reasons(call, head=None) == ['head: "abmil" against "auto"']
     assert reasons(call, l1=0) == ["l1: null against 0.0"]
     table = pd.read_csv(call["table"])
     assert reasons(call, table=table.assign(note="new")[::-1]) == []

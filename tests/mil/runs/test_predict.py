@@ -18,7 +18,7 @@ from tests.mil.helpers import OUTCOMES, QUICK, RECIPE, add_slide, planted, write
 
 @pytest.fixture(scope="module")
 def run(cohort, tmp_path_factory):
-    return fit_mil(**cohort, **OUTCOMES["binary"], repeats=2, out=tmp_path_factory.mktemp("run"))
+    return fit_mil(**cohort, **OUTCOMES["binary"], head="mean", repeats=2, out=tmp_path_factory.mktemp("run"))
 
 
 def test_new_patients_get_the_mean_and_spread_of_all_models_from_a_moved_run(cli, run, tmp_path):
@@ -48,7 +48,7 @@ def test_new_patients_get_the_mean_and_spread_of_all_models_from_a_moved_run(cli
     ("head", "kind"), [("max", "numeric"), ("abmil", "multiclass"), ("transmil", "survival"), ("linear", "binary")]
 )
 def test_training_slides_get_their_out_of_sample_scores_even_renamed(cohort, tmp_path, head, kind):
-    (run,) = fit_mil(**cohort, **OUTCOMES[kind], **QUICK, head=head, out=tmp_path / "run").runs
+    (run,) = fit_mil(**cohort, **OUTCOMES[kind], **QUICK | {"head": head}, out=tmp_path / "run").runs
     renamed = write_cache(tmp_path / "cache", [f"other{each:02}" for each in range(48)], planted()[0])
     result = predict(run.folder, renamed, out=tmp_path / "p.csv")
     assert (result.external, result.cross_validated) == (0, 48)

@@ -92,7 +92,7 @@ def test_a_splits_test_features_reach_neither_its_weights_nor_its_scaling():
     torch.testing.assert_close(before.weights, after.weights, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", [name for name, spec in HEADS.items() if not spec.solved])
 def test_a_split_ends_the_same_alone_as_in_a_group(head):
     bags, table = planted()
     outcome = outcome_of(table, "survival")

@@ -73,7 +73,7 @@ def test_a_wrong_call_is_named(given, message):
 def test_the_time_is_estimated_once_from_the_first_steps(monkeypatch, caplog):
     clock = iter(range(100))
     monkeypatch.setattr(estimate, "monotonic", lambda: next(clock))
-    watching = estimate.TrainingTimer([TrainingConfig(batch_size=10, epochs=60, patience=5)], [50, 50])
+    watching = estimate.TrainingTimer([(TrainingConfig(batch_size=10, epochs=60, patience=5), 50)] * 2)
     with caplog.at_level(logging.INFO):
         for _ in range(20):
             watching.step()

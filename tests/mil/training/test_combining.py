@@ -1,0 +1,84 @@
+"""`auto`, and the closed-form head among its members."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import softmax
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import StandardScaler
+
+from benchmarks.planted import planted_bags
+from featcache.mil.data.bags import MemoryBags
+from featcache.mil.heads.registry import AUTO
+from featcache.mil.training import closed_form
+from featcache.mil.training.cross_validation import TrainingTask, cross_validate, fit_splits
+from featcache.mil.training.presets import head_configs
+from featcache_stats.outcomes import classes_of
+from featcache_stats.splits import rotated_blocks
+from tests.mil.helpers import OUTCOMES, outcome_of, planted
+
+
+def first_split(bags, outcome, split, *, only=None):
+    configs = head_configs(AUTO, {"hidden": 8, "epochs": 2, "epoch_steps": 4}, {})
+    configs = [config for config in configs if only in (None, config.head)]
+    (model,) = fit_splits(TrainingTask.of(AUTO, outcome, configs, seed=0), MemoryBags.of(bags), {1: split})
+    return model
+
+
+@pytest.mark.parametrize("kind", OUTCOMES)
+def test_test_patients_decide_nothing_and_validation_patients_decide_the_shares(kind):
+    bags, table = planted()
+    outcome = outcome_of(table, kind)
+    split = rotated_blocks(outcome, repeats=1, seed=0)[0]
+
+    def with_other(patients):
+        values = outcome.values.copy()
+        values[patients] = values[patients[::-1]]
+        changed = [bag[:2] * 50 + 9 if place in patients else bag for place, bag in enumerate(bags)]
+        return first_split(changed, replace(outcome, values=values), split)
+
+    model = first_split(bags, outcome, split)
+    torch.testing.assert_close(with_other(split.test).weights, model.weights, rtol=0, atol=0)
+    shares = [member.share for member in model.members]
+    assert [member.share for member in with_other(split.validation).members] != pytest.approx(shares, abs=0.01)
+
+
+def test_a_score_is_the_members_scores_weighed_by_prior_and_likelihood():
+    bags, table = planted()
+    outcome = outcome_of(table, "survival")
+    split = rotated_blocks(outcome, repeats=1, seed=0)[0]
+    alone = [first_split(bags, outcome, split, only=name) for name in AUTO.members]
+    events = outcome.values[split.validation, 1].sum()
+    priors = np.log([member.prior for member in AUTO.members.values()])
+    shares = softmax(priors - 0.5 * events * np.array([model.curve.best_loss for model in alone]))
+    spread = (shares @ [model.validation_scores for model in alone]).std()
+    expected = shares @ [model.test_scores for model in alone] / spread
+    assert first_split(bags, outcome, split).test_scores == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_closed_form_is_scikit_learns_ridge_regression():
+    values, targets = np.split(np.random.default_rng(0).normal(3, 2, (30, 41)), [40], axis=1)
+    weight, bias = closed_form._ridge(torch.tensor(values), torch.tensor(targets - targets.mean()))
+    scaled = StandardScaler().fit_transform(values)
+    expected = Ridge(alpha=closed_form.PENALTY * 40).fit(scaled, targets).predict(scaled).ravel() - targets.mean()
+    assert (values @ weight.numpy() + bias.numpy()).ravel() == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("signal", ["rare", "diffuse"])
+def test_auto_keeps_up_with_the_only_head_that_finds_the_signal(signal):
+    outcome = classes_of(np.arange(120) % 2)
+    bags = list(
+        planted_bags(120, patches=400, width=16, distance=7 * (signal == "rare"), stain=0.2 * (signal == "rare"))
+    )
+    for bag in bags[1::2] if signal == "diffuse" else ():
+        bag[:, 0] += 0.15
+    splits = rotated_blocks(outcome, repeats=1, seed=0)
+    auto, best = (
+        outcome.metric(cross_validate(bags, outcome, splits, head=head))
+        for head in ("auto", "abmil" if signal == "rare" else "linear")
+    )
+    assert best > 0.9
+    assert auto > best - 0.02
