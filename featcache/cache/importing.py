@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -41,12 +42,18 @@ def _feature_files(folder: Path) -> dict[str, Path]:
     for suffixes in (TENSOR_SUFFIXES, HDF5_SUFFIXES):
         found: dict[str, Path] = {}
         for path in paths:
-            if path.suffix.lower() in suffixes and found.setdefault(path.stem, path) != path:
-                raise DataError(f"{found[path.stem]} and {path} are the same slide; import one encoder's folder")
+            key = _slide_id(path).casefold()  # ids become folder names, and some file systems ignore case
+            if path.suffix.lower() in suffixes and found.setdefault(key, path) != path:
+                raise DataError(f"{found[key]} and {path} are the same slide; import one encoder's folder")
         files |= found
     if not files:
         raise DataError(f"{folder} has no .h5 or .pt files")
-    return dict(sorted(files.items()))
+    return dict(sorted((_slide_id(path), path) for path in files.values()))
+
+
+def _slide_id(path: Path) -> str:
+    """macOS stores an accent apart from its letter, and tables have them as one character."""
+    return unicodedata.normalize("NFC", path.stem)
 
 
 def _recipe(slide: ExternalSlide, name: str, encoder: str | None) -> Recipe:
@@ -96,7 +103,7 @@ def _grid_step(coords: NDArray[Any]) -> float | None:
     return Counter(steps.tolist()).most_common(1)[0][0] if len(steps) else None
 
 
-def _convert(path: Path, slide: ExternalSlide, slide_mpp: float | None) -> tuple[SlideRecord, SlideData]:
+def _convert(slide_id: str, path: Path, slide: ExternalSlide, slide_mpp: float | None) -> tuple[SlideRecord, SlideData]:
     features = _as_half(slide.features)
     coords = slide.coords
     mpp = slide.number("level0_mpp") or slide_mpp
@@ -109,7 +116,7 @@ def _convert(path: Path, slide: ExternalSlide, slide_mpp: float | None) -> tuple
         coords = np.rint(coords).astype(np.int32)
     patient_id = slide.attributes.get("patient_id")
     record = SlideRecord(
-        slide_id=path.stem,
+        slide_id=slide_id,
         origin=origin_of(path),
         fingerprint=_fingerprint(features),
         patient_id=patient_id if isinstance(patient_id, str) else None,
@@ -179,6 +186,8 @@ def import_folder(
     files = _feature_files(folder)
     features = cache.create_set(name, _usual_recipe(list(files.values()), name, encoder))
     before = features.records()
+    # Version 0.1 kept accents as the file had them, and such a slide must not be added a second time.
+    files = {path.stem if path.stem in before else slide_id: path for slide_id, path in files.items()}
     records = []
     failures = dict.fromkeys(sorted(_namesakes(files, before)), NAMESAKE)
     if failures:
@@ -191,7 +200,7 @@ def import_folder(
                 slide = read_external(path)
                 if changes := differences(_recipe(slide, name, encoder).embedding, features.recipe.embedding):
                     raise SlideError(f"it differs from the rest of the set ({'; '.join(changes)})")
-                records.append(_store(features, *_convert(path, slide, slide_mpp)))
+                records.append(_store(features, *_convert(slide_id, path, slide, slide_mpp)))
                 old_stamp_files += slide.old_stamp
             except SlideError as error:
                 features.record_failure(slide_id, str(error))

@@ -1,5 +1,6 @@
 import h5py
 import numpy as np
+import pytest
 
 import featcache
 
@@ -40,3 +41,14 @@ def test_the_source_of_a_set_without_origins_is_known_by_its_unchanged_files(tmp
         features.amend(record, origin=None)
     assert import_from(write(tmp_path / "B", a=5)) == (["a"], 1)
     assert import_from(write(tmp_path / "A", a=3)) == ([], 3)
+
+
+def test_an_accent_from_macos_gives_the_id_that_a_table_has(tmp_path):
+    import_from(write(tmp_path / "A", a=1, **{"Zoe\u0308": 2}))
+    assert set(featcache.Cache(tmp_path / "cache").open_set("set").records()) == {"a", "Zo\u00eb"}
+
+
+def test_ids_that_differ_only_in_case_are_refused(tmp_path):
+    write(write(tmp_path / "A", a=1) / "more", A=2)
+    with pytest.raises(featcache.DataError, match="are the same slide"):
+        import_from(tmp_path / "A")
