@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from featcache.cache.origin import origin_of
 from featcache.cache.slide import CUTTING_VERSION, SlideRecord
 from featcache.extraction.encoder_pool import EncoderPool
 from featcache.extraction.gpu_decoding import gpu_cutter
-from featcache.extraction.origin import origin_of
 from featcache.extraction.plan import WHOLE_FILE, Advance, Job, Plan, SlideResult
 from featcache.extraction.slide_buffer import SlideBuffer
 from featcache.extraction.workers.decoders import Decoders
