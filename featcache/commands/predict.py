@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from featcache.mil.runs import heatmaps
     from featcache.mil.runs import predict as scoring
     from featcache.mil.runs import run as runs
-    from featcache_stats.clinical import tables
+    from featcache.slides import sources as slide_sources
+    from featcache_stats.clinical import columns, rules, tables
 else:
     sources = deferred("featcache.mil.sources")
     files = deferred("featcache.mil.explain.files")
@@ -33,6 +34,9 @@ else:
     heatmaps = deferred("featcache.mil.runs.heatmaps")
     scoring = deferred("featcache.mil.runs.predict")
     runs = deferred("featcache.mil.runs.run")
+    slide_sources = deferred("featcache.slides.sources")
+    columns = deferred("featcache_stats.clinical.columns")
+    rules = deferred("featcache_stats.clinical.rules")
     tables = deferred("featcache_stats.clinical.tables")
 
 log = logging.getLogger(__name__)
@@ -111,7 +115,7 @@ def predict(options: PredictOptions) -> PredictResult:
         SCORES.check(out)
     cache = _cache_among(options)
     run = runs.load_model(options.run, head=options.head)
-    choice = options.read_choice()
+    choice = replace(options, table=(*options.table, *_slide_tables(options, run))).read_choice()
     with tempfile.TemporaryDirectory(prefix="featcache-") as temporary:
         failures = {} if cache else _extract(options, run, Path(temporary))
         sets = run.matching_sets(cache or Cache(temporary), options.features)
@@ -133,10 +137,18 @@ def predict(options: PredictOptions) -> PredictResult:
         advice = spelled("package the run with --cache, or train it again")
         log.warning("%s has no record of its features, so it cannot mark unfamiliar slides; %s", options.run, advice)
     origins = scores.table["origin"].tolist()
+    packaged = isinstance(run, runs.PackagedModel)
+    if packaged and origins.count("unknown") > 1:
+        log.warning(
+            spelled(
+                "A packaged model cannot recognise patients that it was trained on, and its scores of them prove "
+                "nothing; score those with the run. If all of these are new, give --shared-ids different"
+            )
+        )
     return PredictResult(
         file=out,
         predicts=run.predicts,
-        packaged=isinstance(run, runs.PackagedModel),
+        packaged=packaged,
         external=origins.count("external"),
         cross_validated=origins.count("cross-validated"),
         unknown=origins.count("unknown"),
@@ -164,6 +176,19 @@ def _cache_among(options: PredictOptions) -> Cache | None:
         if getattr(options, name):
             raise UsageError(f"{flag_name(name)} goes with slides, not with a cache")
     return Cache(location)
+
+
+def _slide_tables(options: PredictOptions, run: "runs.TrainedRun") -> list[Location]:
+    """Give the manifests, if they can say which of a patient's slides the run's --where would pick."""
+    paths = [Path(location) for location in options.cache]
+    if not all(path.is_file() and slide_sources.is_manifest(path) for path in paths):
+        return []
+    for path in paths:
+        table = tables.read_table(path, keys=columns.PATH_NAMES)
+        named = [rules.parse_rule(text, lambda name: False).column for text in run.manifest.options.get("where", ())]
+        if not (any(map(table.find, named)) and columns.patient_column(table, plain_id=False)):
+            return []
+    return list(options.cache)
 
 
 def _extract(options: PredictOptions, run: "runs.TrainedRun", cache: Path) -> dict[str, str]:

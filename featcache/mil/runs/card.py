@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from featcache.encoders.registry import find_entry
+from featcache.mil.heads.registry import is_own
 from featcache.mil.runs.development import Development
 from featcache.mil.runs.familiarity import FALSE_ALARMS
 from featcache.mil.runs.manifest import RunManifest
@@ -27,7 +28,7 @@ def model_card(
         "Development cohort": _cohort(manifest, metrics),
         "Measured performance": _performance(manifest, metrics),
         "Combined clinical model": _combined(development, about["comparison"]),
-        "Encoder and licence": _encoder(manifest, about),
+        "Encoder and licence": _encoders(manifest),
         "Scoring a slide": _usage(manifest, development, about),
     }
     parts = [f"# Model card: {_text(manifest.predicts)}"]
@@ -66,7 +67,7 @@ def _cohort(manifest: RunManifest, metrics: Mapping[str, Any]) -> Iterator[str]:
 def _performance(manifest: RunManifest, metrics: Mapping[str, Any]) -> Iterator[str]:
     sites = ", with whole sites held out" if manifest.settings.splitting.by_site else ""
     yield (
-        f"A score is the mean of {counted(manifest.splits, 'model')} with head {_text(manifest.options['head'])}. "
+        f"A score is the mean of {counted(manifest.splits, 'model')} with head {_text(manifest.settings.head.title)}. "
         f"These figures are from {counted(metrics['patients'], 'patient')} of the development cohort, each scored by "
         f"models that had not seen them{sites}. They are not an external validation."
     )
@@ -94,22 +95,27 @@ def _combined(development: Development, finding: Mapping[str, Any]) -> Iterator[
             )
 
 
-def _encoder(manifest: RunManifest, about: Mapping[str, Any]) -> Iterator[str]:
-    embedding = manifest.feature_recipe.embedding
-    yield f"- Encoder: {_text(embedding.get('encoder', 'unnamed'))}" + ", imported features" * bool(
-        embedding.get("imported")
-    )
-    yield f"- Its licence: {about['encoder_licence']}. It may also bind a model of its features."
-    if embedding.get("mpp") and embedding.get("patch_size"):
-        yield f"- Patches: {embedding['patch_size']} px at {embedding['mpp']:g} µm/px"
+def _encoders(manifest: RunManifest) -> Iterator[str]:
+    for recipe in manifest.feature_recipes:
+        embedding = recipe.embedding
+        name = _text(embedding.get("encoder", "unnamed"))
+        if embedding.get("imported"):
+            name += " (imported features)"
+        if embedding.get("mpp") and embedding.get("patch_size"):
+            name += f", on patches of {embedding['patch_size']} px at {embedding['mpp']:g} µm/px"
+        yield f"- {name}. Licence: {encoder_licence(embedding)}."
+    yield "- An encoder's licence may also bind a model of its features."
     if manifest.settings.finetuning.finetune:
         yield "- The encoder was fine-tuned, and its tuned weights are in this folder."
 
 
 def _usage(manifest: RunManifest, development: Development, about: Mapping[str, Any]) -> Iterator[str]:
-    source = "CACHE" if manifest.feature_recipe.embedding.get("imported") else "slide.svs"
+    source = "CACHE" if any(recipe.embedding.get("imported") for recipe in manifest.feature_recipes) else "slide.svs"
     table = " --table clinical.csv" if development.combined else ""
-    yield from ("```sh", f"featcache predict THIS_FOLDER {source}{table}", "```", "")
+    own_head = is_own(manifest.settings.head.name)
+    yield from ("```sh", f"featcache predict THIS_FOLDER {source}{table}{' --head MODULE:CLASS' * own_head}", "```", "")
+    if own_head:
+        yield "- The head's code is not in this folder. Get it from the model's authors, and name it with `--head`."
     groups = "its likeliest class" if len(development.classes) > 2 else "its third: low, intermediate or high"
     yield f"- `percentile` places a score in the development cohort, and `group` is {groups}."
     if development.survival:

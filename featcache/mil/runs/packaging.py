@@ -56,7 +56,7 @@ def write_model(run: TrainedRun, out: Path, extras: Extras) -> Development:
     metrics = _metrics(run)
     about = {
         "intended_use": extras.intended_use or RESEARCH_USE,
-        "encoder_licence": encoder_licence(manifest.feature_recipe.embedding),
+        "encoder_licences": [encoder_licence(recipe.embedding) for recipe in manifest.feature_recipes],
         "comparison": comparison.finding() if comparison else {},
         "tells_unfamiliar": familiarity is not None,
         "featcache_version": __version__,

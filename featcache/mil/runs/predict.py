@@ -86,7 +86,7 @@ def _gives_covariates(run: TrainedRun, table: PatientTable, choice: SlideChoice)
     if combined is None:
         return False
     lacking = [name for name in combined.covariates if not table.has(name)]
-    if lacking == combined.covariates and (choice.where or table.has("slide_id")):
+    if lacking == combined.covariates and (choice.where or any(rows.slide_columns for rows in table.sources)):
         log.warning("The table lacks %s, so there is no combined risk", examples(lacking))
         return False
     if lacking:

@@ -1,7 +1,6 @@
 """Choosing another cohort's slides as a run chose its own."""
 
 import logging
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -56,7 +55,15 @@ class SlideChoice:
         if any(map(run.participants.trained_on, records.values())):
             excluded = (*choice.rules.exclude_slides, *dropped)
             choice = replace(choice, rules=replace(choice.rules, exclude_slides=excluded))
-        choice._warn_of_unpicked_slides(run_where, records)
+        if not choice._has_rows_for_slides(run_where) and (doubtful := choice._doubtful_patients(run, records)):
+            message = (
+                f"the run picked its patients' slides by its table ({examples(run_where)}), which cannot be done here "
+                f"for {examples(doubtful, 3)}; give a --table with a row for each slide, or --include-slides PATTERN, "
+                "or all"
+            )
+            if must_match:
+                raise DataError(message)
+            log.warning("%s", spelled(message))
         return choice
 
     def _picks_slides(self, records: Mapping[str, SlideRecord]) -> bool:
@@ -81,16 +88,25 @@ class SlideChoice:
                 return picked
         return self
 
-    def _warn_of_unpicked_slides(self, run_where: Sequence[str], records: Mapping[str, SlideRecord]) -> None:
-        unwanted = self.rules.unwanted(records)
-        slide_counts = Counter(
-            assignment.patient
-            for slide_id, assignment in self.assignments(records).items()
-            if not assignment.left_out and slide_id not in unwanted
+    def _has_rows_for_slides(self, run_where: Sequence[str]) -> bool:
+        """Say whether the table names slides and has the rules' columns, so that the rules found nothing to drop."""
+        if self.table is None:
+            return False
+        columns = [parse_rule(text, self.table.has).column for text in run_where]
+        return any(
+            source.slide_columns and all(map(source.table.find, columns))
+            for source in self.table.unfiltered or self.table.sources
         )
-        if max(slide_counts.values(), default=0) > 1:
-            advice = spelled("give a --table with a row for each slide, or --include-slides")
-            log.warning(
-                "The run picked its patients' slides by its table (%s), which cannot be done here; %s",
-                examples(run_where), advice,
-            )  # fmt: skip
+
+    def _doubtful_patients(self, run: TrainedRun, records: Mapping[str, SlideRecord]) -> list[str]:
+        """List those with several slides, of which the run's rules might have dropped one."""
+        unwanted = self.rules.unwanted(records)
+        slides: dict[str, list[SlideRecord]] = {}
+        for slide_id, assignment in self.assignments(records).items():
+            if not assignment.left_out and slide_id not in unwanted:
+                slides.setdefault(assignment.patient, []).append(records[slide_id])
+        return [
+            patient
+            for patient, own in slides.items()
+            if len(own) > 1 and not all(map(run.participants.trained_on, own))
+        ]

@@ -47,7 +47,7 @@ def survival(study, tmp_path_factory):
     folder = tmp_path_factory.mktemp("private-study")
     developed = study["developed"]
     rules = {"where": ["patient_id!=developed001", "age>20"], "exclude_slides": ["developed002", "*oped003"]}
-    fit_mil(**developed, **OUTCOMES["survival"], **QUICK, **rules, out=folder / "run")
+    fit_mil(**developed, **OUTCOMES["survival"], **QUICK | {"head": "auto", "epochs": 2}, **rules, out=folder / "run")
     compare_clinical(
         table=developed["table"], scores=folder / "run", covariates="age+sex", horizon=["1y", "2y"], sensitivity=0.8,
         bootstrap=10, out=folder / "comparison",
@@ -185,9 +185,11 @@ def test_a_model_picks_slides_as_its_run_did(tmp_path, caplog):
     run = fit_mil(cache, table=slides, where="stain=HE", **OUTCOMES["numeric"], **QUICK, out=tmp_path / "run")
     model = package(run.folder, out=tmp_path / "model").folder
     assert set(predict(model, cache, table=slides).predictions["slides"]) == {1}
-    assert "cannot be done here" not in caplog.text
-    predict(model, cache)
-    assert "cannot be done here" in caplog.text
+    with pytest.raises(DataError, match="cannot be done here"):
+        predict(model, cache)
+    assert set(predict(model, cache, include_slides="all").predictions["slides"]) == {2}
+    assert set(predict(model, cache, table=slides.assign(stain="HE")).predictions["slides"]) == {2}
+    assert "cannot recognise patients" in caplog.text
 
 
 @pytest.mark.slow

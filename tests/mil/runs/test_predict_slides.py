@@ -33,3 +33,25 @@ def test_what_cannot_be_slides_or_a_cache_is_named(tmp_path):
         featcache.predict(model, FORMATS / "v1/cache", slide_mpp=0.5)
     with pytest.raises(DataError, match="nowhere"):
         featcache.predict(model, tmp_path / "nowhere")
+
+
+@pytest.mark.slow
+def test_a_manifest_picks_slides_as_the_runs_table_did(tmp_path):
+    rows = []
+    for seed in range(16):
+        path = write_slide(tmp_path / f"s{seed}.svs", draw_tissue(300, 300, seed=seed, fill=0.9))
+        rows.append({"path": path, "patient_id": f"p{seed // 2}", "stain": ("HE", "CD3")[seed % 2], "size": seed // 2})
+    manifest = tmp_path / "slides.csv"
+    pd.DataFrame(rows).to_csv(manifest, index=False)
+    featcache.extract(manifest, cache=tmp_path / "cache", like=FORMATS / "model_v1")
+    run = featcache.fit_mil(
+        tmp_path / "cache",
+        table=manifest,
+        where="stain=HE",
+        target="size",
+        head="mean",
+        repeats=1,
+        out=tmp_path / "run",
+    )
+    model = featcache.package(run.folder, out=tmp_path / "model").folder
+    assert featcache.predict(model, manifest).predictions["slides"].tolist() == [1] * 8

@@ -104,8 +104,8 @@ def test_a_rule_that_picked_slides_is_applied_again_and_one_that_picked_patients
     other = predict(run.folder, tmp_path / "new", table=new_rows, where="stain=IHC", out=out)
     assert other.excluded_slides.popitem()[1] == [f"new00{number}_HE" for number in range(4)]
     assert "cannot be done here" not in caplog.text
-    predict(run.folder, tmp_path / "new", out=out)
-    assert "picked its patients' slides by its table (grade=2, stain=HE)" in caplog.text
+    with pytest.raises(DataError, match=r"picked its patients' slides by its table \(grade=2, stain=HE\)"):
+        predict(run.folder, tmp_path / "new", out=out)
 
 
 def noisy(features):
