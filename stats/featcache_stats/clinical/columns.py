@@ -22,7 +22,7 @@ SITE_NAMES = (
     "center_id", "centre_id", "study_site", "study_center", "study_centre",
 )  # fmt: skip
 DOUBTFUL_SITE_NAME = "site"
-PATH_NAMES = ("path", "file_path", "slide_path", "wsi_path", "filename", "file", "wsi")
+PATH_NAMES = ("path", "file_path", "slide_path", "wsi_path", "filename", "file", "wsi", "slide")
 
 _ID_WORD = r"(id|identifier|no|nr|num|number|nummer|code|barcode|key|n°|#)"
 _PERSON = re.compile(rf"(patient(en)?|paciente|paziente|subject|participant|person|donor){_ID_WORD}?|"

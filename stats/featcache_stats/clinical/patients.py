@@ -21,6 +21,7 @@ from featcache_stats.common.errors import DataError, UsageError, counted, exampl
 
 log = logging.getLogger(__name__)
 
+FAILS_RULE = "fails "  # starts the reason of a patient whom --where did not pick
 MAX_LEVELS = 20
 
 Exclusions = dict[str, list[str]]  # a reason, and the patients that it removed
@@ -157,7 +158,7 @@ class PatientTable:
             patients = counted(len(unknown), "patient")
             log.info('--where %s keeps %s with no value; add ",NA" to drop them', rule.text, patients)
         lacking = self.lacking(rule.column, sorted(unknown - kept))
-        excluded = merged(self.excluded, {f"fails {rule.text}": sorted(failed)}, lacking)
+        excluded = merged(self.excluded, {FAILS_RULE + rule.text: sorted(failed)}, lacking)
         rules = {index: rule.text for index, source in enumerate(self.sources) if source in picked}
         sources = [picked.get(source, source) for source in self.sources]
         sources = [source.rows(source.ids.isin(kept)) for source in sources]

@@ -96,7 +96,10 @@ def prepare(
     cohort = assemble(table, given, coding, settings, reference, notes)
     rows = [NestedModels(cohort, names) for names in cohort.sets]
     outcome = main_row(rows).outcome
-    axis = outcome.within_follow_up(outcome.time_axis(settings.horizon, settings.time_unit), notes.add)
+    axis = outcome.time_axis(settings.horizon, settings.time_unit)
+    if reference and reference.horizons and not settings.horizon:
+        axis = outcome.time_axis(validation.inherited_horizons(reference, axis), settings.time_unit)
+    axis = outcome.within_follow_up(axis, notes.add)
     evaluator = Evaluator(axis, min(settings.bootstrap, MEASURE_DRAWS), settings.seed)
     threshold = thresholds.threshold_of(cohort, settings, evaluator, notes)
     if settings.impute:
@@ -148,7 +151,7 @@ def _judge_predictions(comparison: Comparison) -> None:
     if reference is None:
         made = [forecasts.forecast_within(main, evaluator)]
     else:
-        validation.check_scale(comparison.cohort, reference, comparison.notes)
+        validation.check_score(comparison.cohort, reference, comparison.notes)
         rows = [row.complete_cases for row in comparison.rows]
         applied = (validation.locked_forecast(reference, row, evaluator, comparison.notes) for row in rows)
         made = list(filter(None, applied))
@@ -218,6 +221,7 @@ def _note_selection(comparison: Comparison) -> None:
 def _record(comparison: Comparison) -> Reference:
     outcome = comparison.cohort.outcome
     numeric = {key: values for key, (_, values) in comparison.cohort.everything().items() if is_numeric(values)}
+    has_own_horizons = comparison.settings.horizon or (comparison.threshold and comparison.threshold.target)
     return Reference(
         format_version=FORMAT_VERSION,
         files=(),
@@ -232,6 +236,7 @@ def _record(comparison: Comparison) -> Reference:
         strata=tuple(comparison.settings.strata),
         direction=comparison.settings.direction,
         target=comparison.threshold.target if comparison.threshold else None,
+        horizons=comparison.evaluator.axis.horizons if has_own_horizons else {},
         labels=comparison.cohort.labels.texts,
         training=comparison.cohort.training,
     )

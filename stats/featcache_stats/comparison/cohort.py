@@ -63,7 +63,7 @@ class Cohort:
         """The score as a sentence names it."""
         name = self.score.name
         if self.labels.has(name):
-            return self.score_label
+            return self.labels.phrase(name)
         return "the score" if name == "score" else f"the score “{name}”"
 
     @property

@@ -104,14 +104,17 @@ def note_doubts(rows: Sequence[NestedModels], table: pd.DataFrame, hazards: pd.D
         if drifting or tests.p_value.iloc[-1] < ALPHA:
             which = examples(map(main.cohort.labels.column, drifting)) or "some covariate"
             notes.add(f"The hazard ratio of {which} seems to change with time, so read it as an average.")
-    if len(unbounded := terms.term[terms.note == STATUS_NOTES[UNBOUNDED]].unique()):
-        named = examples(map(main.cohort.labels.column, unbounded))
-        notes.add(f"Some values of {named} fix the outcome, so their effect has no finite estimate.")
     labels = main.cohort.labels
-    aliased = [
-        labels.column(line["term"]) + (f" = {labels.level(line['term'], line['level'])}" if line["level"] else "")
-        for line in terms[terms.note == STATUS_NOTES[ALIASED]].to_dict("records")
-    ]
+
+    def noted(status: int) -> list[str]:
+        return [
+            labels.column(line["term"]) + (f" = {labels.level(line['term'], line['level'])}" if line["level"] else "")
+            for line in terms[terms.note == STATUS_NOTES[status]].to_dict("records")
+        ]
+
+    if unbounded := dict.fromkeys(noted(UNBOUNDED)):
+        notes.add(f"Some values fix the outcome, so their effect has no finite estimate: {examples(unbounded)}.")
+    aliased = noted(ALIASED)
     aliased += [
         f"{labels.column(term.name)} = {labels.level(term.name, term.levels[0])}"
         for row in rows

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from featcache_stats.clinical.patients import FAILS_RULE
 from featcache_stats.common.pages import decimal, p_text
 from featcache_stats.comparison.checks import JOINT, SITES, Check
 from featcache_stats.comparison.digits import bracketed
@@ -95,7 +96,7 @@ def _cautions(row: NestedModels, verdict: Verdict, gain: Gain) -> Iterator[str]:
         return
     if fails_when_locked(row, gain):
         yield "The locked score or models do no better than chance here, or no better with the score than without."
-    elif gain.gain.value < SMALLEST_USEFUL_GAIN:
+    elif round(gain.gain.value, 3) < SMALLEST_USEFUL_GAIN:
         yield f"As estimated, the gain is too small to matter: it is under {SMALLEST_USEFUL_GAIN}."
     if verdict == "adds" and held:
         yield f"The test holds {held}."
@@ -123,14 +124,17 @@ def _condition(row: NestedModels, check: Check) -> str:
 
 def _patients(row: NestedModels) -> str:
     incomplete = len(row.cohort.outcome) - len(row.outcome)
-    left_out = incomplete + sum(map(len, row.outcome.excluded.values()))
+    excluded = row.outcome.excluded
+    unselected = sum(len(patients) for reason, patients in excluded.items() if reason.startswith(FAILS_RULE))
+    left_out = incomplete + sum(map(len, excluded.values())) - unselected
     why = ""
     if incomplete:
         why = " for a missing covariate" if incomplete == left_out else f", {incomplete:,} for a missing covariate"
     if imputed := len(row.outcome) - len(row.complete_cases.outcome):
         why = f" and covariates imputed for {imputed:,}"
+    why += f", beside {unselected:,} who were not selected" * bool(unselected)
     return f"{len(row.outcome):,} patients, with {f'{left_out:,}' if left_out else 'none'} left out{why}"
 
 
 def _covariates(row: NestedModels) -> str:
-    return listed([row.cohort.labels.column(name) for name in row.names])
+    return listed([row.cohort.labels.phrase(name) for name in row.names])

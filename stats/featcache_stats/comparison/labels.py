@@ -38,6 +38,11 @@ class Labels:
         return _ITSELF in self._of(name)
 
     def column(self, name: str) -> str:
+        """For a table or a figure, which needs no article."""
+        return self.phrase(name).removeprefix("the ") if self.has(name) else name
+
+    def phrase(self, name: str) -> str:
+        """For a sentence."""
         return self._of(name)[_ITSELF] + REVERSED * name.endswith(REVERSED) if self.has(name) else name
 
     def level(self, name: str, level: str, default: str | None = None) -> str:

@@ -54,6 +54,7 @@ class Reference:
     direction: Direction = "auto"
     target: Target | None = None  # that the threshold was picked for
     labels: dict[str, dict[str, str]] = field(default_factory=dict)  # the texts of `Labels`
+    horizons: dict[str, float] = field(default_factory=dict)  # if the user chose them, or a threshold depends on them
     training: Training | None = None  # of the score
 
     @classmethod

@@ -129,7 +129,7 @@ def _chart(
     y_label = capitalised(cohort.endpoint or "free of the event")
     if as_incidence:
         y_label = "Cumulative incidence" + (f" of {cohort.endpoint}" if cohort.endpoint else "")
-    by = f"{name}, cut at {grouping.how}" if grouping.thirds else name
+    by = cohort.labels.phrase(grouping.variable) + f", cut at {grouping.how}" * bool(grouping.thirds)
     bands = "Bands are pointwise 95% intervals, and ticks" if len(curves) <= MOST_BANDS else "Ticks"
     kind = "cause-specific " * as_incidence
     adjusted = "stratified, but not otherwise adjusted" if cohort.outcome.stratum is not None else "unadjusted"

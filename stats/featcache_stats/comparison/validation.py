@@ -18,6 +18,7 @@ from featcache_stats.comparison.reference import SCORE, Reference
 from featcache_stats.comparison.verdict import Gain
 from featcache_stats.models.terms import score_input
 from featcache_stats.options import AnalysisOptions
+from featcache_stats.outcomes.time_axis import TimeAxis
 from featcache_stats.resampling import Interval
 
 
@@ -37,7 +38,19 @@ def inherited(settings: AnalysisOptions, reference: Reference, table: PatientTab
     )
 
 
-def check_scale(cohort: Cohort, reference: Reference, notes: Notes) -> None:
+def inherited_horizons(reference: Reference, axis: TimeAxis) -> list[str]:
+    """The reference's horizons as a user would type them: with their unit, where both cohorts' units are known."""
+    if reference.time_unit and axis.unit:
+        return list(reference.horizons)
+    return [f"{time:g}" for time in reference.horizons.values()]
+
+
+def check_score(cohort: Cohort, reference: Reference, notes: Notes) -> None:
+    if not cohort.score.rule.external:
+        notes.add(
+            "Nothing shows that the score's model saw none of these patients, so its test and intervals are those of a "
+            "cross-validated score. If it saw none, give --external."
+        )
     if not cohort.outcome.score_classes and reference.is_shifted(SCORE, cohort.everything()[SCORE][1]):
         notes.add("The scores lie far from the reference's; check that both come from one model.")
 

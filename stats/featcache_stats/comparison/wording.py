@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from featcache_stats.clinical.patients import FAILS_RULE
 from featcache_stats.comparison.cohort import Cohort
 from featcache_stats.comparison.describe import MEDIAN, MISSING
 from featcache_stats.models.terms import is_numeric
@@ -55,4 +56,4 @@ def reason_label(cohort: Cohort, reason: str) -> str:
     """Say why patients were left out."""
     if column := re.fullmatch(r'no value for "(.*)"', reason):
         return f"no value for {cohort.labels.column(column[1])}"
-    return re.sub(r"^fails ", "did not meet ", reason)
+    return re.sub(f"^{FAILS_RULE}", "did not meet ", reason)

@@ -48,6 +48,8 @@ def test_the_page_explains_only_what_applies(compare):
     found = compare(table, scores="noise", covariates="copy+clinic", target="purity")
     assert "given no weight: clinic = west" in found.page
     assert "no evidence" in found.page
+    low, high = found.result.figures["scatter"].axes[0].get_ylim()
+    assert low < table.purity.min() < table.purity.max() < high
     assert not re.search("not shown|Why an interval|Brier|best of", found.page)
     assert "the best of the 2" in compare(table, scores=["noise", "score"], target="purity").page
 
@@ -95,3 +97,13 @@ def test_any_part_of_a_label_may_hold_the_marks():
 )
 def test_digits_suit_the_size(numbers, text):
     assert bracketed(Interval(*numbers), 2) == text
+
+
+def test_an_external_cohort_is_judged_at_the_horizon_of_the_locked_threshold(compare):
+    development = compare(cohort(), horizon="2y", sensitivity=0.9, where="sex=male", **SURVIVAL)
+    unselected = (cohort().sex == "female").sum()
+    assert f"none left out, beside {unselected} who were not selected" in development.result.finding
+    away = cohort(seed=1, prefix="X").assign(months=lambda table: table.days / 30)
+    found = compare(away, reference=development.folder, time="months", event="dead", out="external")
+    assert set(found.operating_point.horizon) == {"2 years"}
+    assert "give --external" in found.page

@@ -90,7 +90,7 @@ def _patients(comparison: Comparison, cohorts: Sequence[Described]) -> Iterator[
         where = " in the external cohort" * bool(cohort.reference)
         yield f"The median follow-up{where} was {median}, by the reverse Kaplan-Meier method."
     if len(cohort.variables.columns):
-        yield f"The covariates were {listed([cohort.labels.column(name) for name in cohort.variables])}."
+        yield f"The covariates were {listed([cohort.labels.phrase(name) for name in cohort.variables])}."
     power = comparison.tables["power"]
     if np.isfinite(effect := power.effect[power.covariates == main.label].iloc[0]):
         yield (

@@ -55,7 +55,6 @@ def _lines(chart: LineChart) -> Canvas:
     canvas.title(chart.title)
     left = 0.54 + height_of(wrapped(chart.y_label, 2.5))
     axes = canvas.axes(left, ONE_COLUMN - 0.2, 2.5)
-    axes.set(xlim=chart.x_limits, ylim=chart.y_limits)
     canvas.name_axes(axes, chart.x_label, chart.y_label, tick_width=0.42)
     colours = cycle(COLOURS)
     for line in chart.lines:
@@ -68,6 +67,7 @@ def _lines(chart: LineChart) -> Canvas:
             axes.fill_between(across, *line.band, color=style["color"], alpha=0.13, linewidth=0)
         if line.label:
             canvas.key(line.label, line.value, **style)
+    axes.set(xlim=chart.x_limits, ylim=chart.y_limits)
     axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
     return canvas
 
