@@ -78,6 +78,7 @@ class Choice:
             },
             schedules=tuple(schedule for training in each_run for schedule in training.schedules),
             heads_by_split=tuple(heads.elements()),
+            shares={},
             runs=tuple(run.name for run in self.runs),
         )
 

@@ -30,6 +30,7 @@ class Training:
     slides: int = 0
     patches: int = 0
     software: dict[str, str] = field(default_factory=dict)
+    shares: dict[str, float] = field(default_factory=dict)  # the mean weight of each head, where a model has several
     runs: tuple[str, ...] = ()  # that each split chose among, for a study's chosen scores
 
     @classmethod
@@ -47,18 +48,23 @@ class Training:
         metrics = read_json(run / METRICS)
         slides = read_table(run / SLIDES)
         options = {name: manifest["options"].get(name) for name in _OPTIONS}
+        shares: dict[str, float] = {}
+        for member in metrics.get("members", ()):
+            name = member["head"].partition(" (")[0]
+            shares[name] = shares.get(name, 0) + member["share"]
         return cls(
-            recipes=(manifest["recipe"],),
+            recipes=(manifest["recipe"], *manifest.get("other_recipes", ())),
             options=options,
             loss=manifest["loss"],
             schedules=tuple(manifest["schedules"]),
             splits=manifest["splits"],
-            heads_by_split=tuple(split["chosen"].get("head", options["head"]) for split in metrics["splits"]),
+            heads_by_split=(options["head"],) * manifest["splits"],
             max_patches=manifest.get("max_patches"),
             patients=slides.text("patient_id").nunique(),
             slides=len(slides.cells),
             patches=int(slides.numbers("patches").sum()),
             software={"featcache": metrics["featcache_version"], **metrics.get("software", {})},
+            shares=shares if len(shares) > 1 else {},
         )
 
     def to_json(self) -> bytes:
@@ -77,9 +83,12 @@ class Training:
     def summary(self) -> str:
         """The encoder and the head, as a phrase."""
         head = f"the {next(iter(self.heads))} head"
+        if self.shares:
+            head += f", which combines {', '.join(f'{name} ({share:.0%})' for name, share in self.shares.items())}"
         if len(self.heads) > 1:
             counts = ", ".join(f"{name} in {count}" for name, count in self.heads.items())
             head = f"the head that each split chose on its validation patients ({counts})"
         tuned = ", fine-tuned," if self.options["finetune"] else ""
+        encoders = f"encoder{'s' * (len(self.encoders) > 1)} {' and '.join(self.encoders)}"
         among = f", from the best of {len(self.runs)} runs in each split" * bool(self.runs)
-        return f"the encoder {' or '.join(self.encoders)}{tuned} and {head}{among}"
+        return f"the {encoders}{tuned} and {head}{among}"

@@ -40,7 +40,10 @@ class Grid:
         if sum(self._needs(whole)[0]) + ROOM_FOR_TEXT <= TEXT_WIDTH:
             return whole
         return [
-            [[cell] if index < self.text_columns else re.split(r" (?=\[|\(\S+ to )", cell) for index, cell in enumerate(row)]
+            [
+                [cell] if index < self.text_columns else re.split(r" (?=\[|\(\S+ to )", cell)
+                for index, cell in enumerate(row)
+            ]
             for row in self.rows
         ]
 

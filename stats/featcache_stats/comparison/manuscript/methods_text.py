@@ -28,8 +28,10 @@ HEADS = {
     "mean": ("the mean of the patches’ features followed by one hidden layer", "jiang"),
     "linear": ("a linear model of the mean of the patches’ features", None),
     "max": ("one hidden layer on each patch followed by max pooling", None),
-    "abmil": ("one hidden layer on each patch followed by gated attention pooling", "ilse"),
-    "transmil": ("a transformer over the patches", "shao"),
+    "abmil": ("a variant of gated attention pooling, after one hidden layer on each patch", "ilse"),
+    "transmil": ("a variant of TransMIL, a transformer over the patches", "shao"),
+    "extremes": ("a linear model, fitted in closed form, of a bag’s extremes along random directions", None),
+    "auto": ("a weighted mean of several heads", None),
 }
 LOSSES = {"cox": "the Cox partial likelihood", "cross_entropy": "cross-entropy", "squared_error": "squared error"}
 TISSUE_RULES = {
@@ -148,24 +150,31 @@ def _extraction(embedding: dict[str, Any], sampling: dict[str, Any], encoder: st
 
 
 def _model(training: Training, papers: Bibliography) -> Iterator[str]:
-    heads = []
-    for name, count in training.heads.items():
+    def described(name: str) -> str:
         text, paper = HEADS.get(name, (for_authors("describe this head"), None))
-        chosen = f" in {counted(count, 'split')}" * (len(training.heads) > 1)
-        heads.append(f"{text}{papers.cite(paper) if paper else ''} (“{name}”){chosen}")
+        return f"{text}{papers.cite(paper) if paper else ''} (“{name}”)"
+
     yield "All of a patient’s patches formed one bag for multiple-instance learning."
     if training.runs:
         yield f"Each split chose one of {len(training.runs)} runs on its validation patients ({listed(training.runs)})."
         yield for_authors("say how these runs differ.")
-    elif training.options["head"] not in training.heads:
-        yield "Each split tried several heads, and chose one on its validation patients."
+    several = len(training.heads) > 1
+    heads = [described(name) + f" in {counted(count, 'split')}" * several for name, count in training.heads.items()]
     yield f"The head was {'; '.join(heads)}."
+    if len(training.recipes) > 1 and not training.runs:
+        yield "It was trained on each set of features, and the results were combined."
+    if training.shares:
+        members = "; ".join(f"{described(name)}, {share:.0%}" for name, share in training.shares.items())
+        yield "In each split, fixed prior weights were updated by each head’s fit to the validation patients."
+        yield f"The heads and their mean weights were: {members}."
     if method := training.options["finetune"]:
         part = "The encoder’s last stages were" if training.options["freeze"] else "The encoder was"
         paper = "jiang" if method == "end-to-end" else "chiu"
         yield f"{part} fine-tuned within each split (“{method}”){papers.cite(paper)}."
     elif not training.runs:
         yield "The encoder was frozen."
+    if set(training.heads) == {"extremes"}:
+        return
     schedules = training.schedules
     optimisers = " or ".join(dict.fromkeys(schedule["optimiser"].capitalize() for schedule in schedules))
     yield f"Training used {LOSSES[training.loss]} and the {optimisers} optimiser."
@@ -175,17 +184,24 @@ def _model(training: Training, papers: Bibliography) -> Iterator[str]:
         yield f"Classes were {weighted if is_balanced else 'not weighted'}."
     if training.loss == "cox":
         yield "Each model’s risks were standardised on its validation patients."
-    values = {name: list(dict.fromkeys(schedule[name] for schedule in schedules)) for name in SETTINGS}
-    if set(training.heads) == {"linear"}:
-        del values["hidden"]
-    settings = [
-        f"{SETTINGS[name]} {' or '.join('all' if value is None else f'{value:g}' for value in tried)}"
-        for name, tried in values.items()
-        if tried != [0]
-    ]
-    yield f"The settings were: {'; '.join(settings)}."
-    choices = " and chose among the settings" * (len(schedules) > 1)
-    yield f"Each split’s validation patients decided when to stop{choices}."
+    if not training.runs:
+        yield from _settings(training)
+    yield "Each split’s validation patients decided when to stop, and chose among any settings that differ."
+
+
+def _settings(training: Training) -> Iterator[str]:
+    by_head: dict[str, list[dict[str, Any]]] = {}
+    for schedule in training.schedules:
+        by_head.setdefault(schedule.get("head") or training.options["head"], []).append(schedule)
+    by_head.pop("extremes", None)  # it is solved, not trained
+    for head, schedules in by_head.items():
+        values = {name: list(dict.fromkeys(schedule[name] for schedule in schedules)) for name in SETTINGS}
+        settings = [
+            f"{SETTINGS[name]} {' or '.join('all' if value is None else f'{value:g}' for value in tried)}"
+            for name, tried in values.items()
+            if tried != [0] and (head, name) != ("linear", "hidden")
+        ]
+        yield f"The settings of “{head}” were: {'; '.join(settings)}."
 
 
 def _splits(comparison: Comparison, training: Training) -> Iterator[str]:

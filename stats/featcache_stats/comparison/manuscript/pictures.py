@@ -18,7 +18,7 @@ DPI = 300
 
 def pictures(figures: Mapping[str, Figure]) -> dict[str, bytes]:
     """Give the contents of each figure's two files, by their names."""
-    files = {}
+    files: dict[str, bytes] = {}
     with drawing():
         _find_fonts([text for figure in figures.values() for text in figure.findobj(Text)])
         for name, figure in figures.items():

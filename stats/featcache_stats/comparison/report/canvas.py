@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import matplotlib.style
 from matplotlib.axes import Axes
@@ -20,7 +20,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
 from matplotlib.textpath import text_to_path
-from matplotlib.transforms import ScaledTranslation
+from matplotlib.transforms import Affine2DBase, ScaledTranslation
 
 # Okabe and Ito's colours, with a darker red so that the first three differ in lightness too.
 COLOURS = ("#0072B2", "#E69F00", "#A50F2D", "#009E73", "#CC79A7", "#56B4E9", "#000000", "#999999")
@@ -65,7 +65,8 @@ class Canvas:
         self.width = width
         self.depth = MARGIN  # from the top to where the next thing goes
         self.figure = NotebookFigure((width, 1))
-        self.inches = self.figure.dpi_scale_trans + ScaledTranslation(0, 1, self.figure.transFigure)  # y is −depth
+        top_left = ScaledTranslation(0, 1, cast(Affine2DBase, self.figure.transFigure))
+        self.inches = self.figure.dpi_scale_trans + top_left  # y is −depth
         self._boxes: dict[Axes, tuple[float, float, float, float]] = {}
 
     def write(self, x: float, depth: float, text: str, **style: Any) -> None:

@@ -58,7 +58,9 @@ def _lines(chart: LineChart) -> Canvas:
     canvas.name_axes(axes, chart.x_label, chart.y_label, tick_width=0.42)
     colours = cycle(COLOURS)
     for line in chart.lines:
-        style = STYLES[line.style] | ({} if "color" in STYLES[line.style] else {"color": next(colours)})
+        style = STYLES[line.style].copy()
+        if "color" not in style:
+            style["color"] = next(colours)
         axes.plot(line.x, line.y, **style)
         if line.bars:
             axes.vlines(line.x, *line.bars, color=style["color"], linewidth=0.7, alpha=0.6)
