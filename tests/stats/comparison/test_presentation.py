@@ -18,7 +18,7 @@ def texts_of(figure):
 
 
 def test_the_curves_and_the_forest_show_the_tables_numbers_in_the_users_words(compare):
-    long = "the age of the patient on the day of the first operation, in whole years since birth"
+    long = "age of the patient on the day of the first operation, in whole years since birth"
     labels = ["score=$ risk $", "outcome=time to relapse", f"age={long}", "mutated:1=mutant", "mutated:0=wild-type"]
     found = compare(cohort(), covariates="age+mutated", relabel=labels, horizon="1y", sensitivity=0.8, **SURVIVAL)
     figures = found.result.figures
