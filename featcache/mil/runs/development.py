@@ -18,6 +18,7 @@ from featcache_stats.clinical.tables import read_table
 from featcache_stats.common.errors import UsageError
 from featcache_stats.common.options import parse
 from featcache_stats.common.run_files import OUTCOMES, PREDICTIONS, SPLITS
+from featcache_stats.common.spelling import spelled
 from featcache_stats.options import OutcomeOptions, TimeUnit
 from featcache_stats.outcomes import CompetingRisks, Endpoint, Survival
 
@@ -60,7 +61,12 @@ class Development:
         survival = None
         if Endpoint.decode(manifest.predicts).kind == Survival.kind:
             outcome = survival_outcome(folder).among(predictions.index)
-            if outcome.events:
+            if manifest.format_version == 1 and manifest.options.get("event_value"):
+                advice = spelled("train it again with --overwrite")
+                log.warning(
+                    "%s does not record whether other events competed, so it gives no risks; %s", folder.path, advice
+                )
+            elif outcome.events:
                 axis = outcome.within_follow_up(outcome.time_axis(horizons, time_unit), log.warning)
                 scores = predictions["score"][outcome.patients].to_numpy()
                 survival = LockedModel.of_survival(outcome, scores, axis) if axis.horizons else None

@@ -12,6 +12,8 @@ from featcache import compare_clinical, load_model
 from featcache.commands.fit_mil import fit_mil
 from featcache.commands.package import package
 from featcache.commands.predict import predict
+from featcache.mil.runs.development import Development
+from featcache.mil.runs.folder import RunFolder
 from featcache_stats.common.errors import DataError
 from tests.encoders.helpers import small_network
 from tests.mil.finetune.helpers import recognisable, write_pixels
@@ -203,3 +205,13 @@ def test_a_model_carries_its_tuned_encoders(tmp_path):
     model = package(run, out=tmp_path / "model").folder
     by_run, by_model = (predict(path, new, **given).predictions.drop(columns="origin") for path in (run, model))
     pd.testing.assert_frame_equal(by_run, by_model)
+
+
+def test_a_released_run_that_may_have_had_competing_events_gives_no_risks(survival, tmp_path, caplog):
+    run = shutil.copytree(survival / "run", tmp_path / "run")
+    settings = json.loads((run / "settings.json").read_text()) | {"format_version": 1}
+    for event_value in (None, "1"):
+        settings["options"]["event_value"] = event_value
+        (run / "settings.json").write_text(json.dumps(settings))
+        assert (Development.of_run(RunFolder(run)).survival is None) == bool(event_value)
+    assert "gives no risks" in caplog.text
