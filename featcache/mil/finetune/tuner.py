@@ -19,6 +19,7 @@ from featcache.mil.data.bags import Bags
 from featcache.mil.data.cohort import Patient
 from featcache.mil.finetune import estimate
 from featcache.mil.finetune.bags import Feed, PixelBags
+from featcache.mil.finetune.choice import better_round
 from featcache.mil.finetune.config import FinetuneConfig
 from featcache.mil.finetune.inputs import CachedPixels, read_ahead, spooled
 from featcache.mil.finetune.patches import BATCH_SIZE, PatchTraining, patch_config
@@ -125,31 +126,15 @@ class Tuner:
             yield bags
 
     def fit(self, task: TrainingTask, number: int, split: Split) -> SplitModel:
-        """Train this split's encoder and head. GDMIL's second round is kept only if its head validates better."""
-        models = [fit_group(task, bags, {number: split})[0] for bags in self.candidates(task, number, split)]
-        return models[_best_round(models)]
-
-    def bags(self, task: TrainingTask, number: int, split: Split) -> Bags:
-        """The bags of the model that `fit` returns."""
-        candidates = list(self.candidates(task, number, split))
-        if len(candidates) == 1:
-            return candidates[0]
-        return candidates[_best_round([fit_group(task, bags, {number: split})[0] for bags in candidates])]
+        """Train this split's encoder and head. For GDMIL that is a head after each round, of which one is kept."""
+        first, *retrained = (fit_group(task, bags, {number: split})[0] for bags in self.candidates(task, number, split))
+        if not retrained:
+            return first
+        labels = cast(CrossEntropyObjective, task.objective).labels.numpy()
+        return better_round(first, retrained[0], labels[split.validation])
 
     def saved(self, weights: Mapping[str, Tensor]) -> Bags:
         """The bags as the encoder with these tuned weights sees them."""
         tuned = copy.deepcopy(self._untuned).requires_grad_(False)
         tuned.load_weights(weights)
         return self._pixel_bags(tuned)
-
-
-def _best_round(models: Sequence[SplitModel]) -> int:
-    """Choose by the loss of whole patients. That of single patches can fall while the head's features get worse."""
-    losses = [model.curve.best_loss for model in models]
-    best = int(np.argmin(losses))
-    if len(models) > 1:
-        log.info(
-            "Split %d: the validation loss is %.3g before retraining and %.3g after, so the %s encoder is kept",
-            models[0].number, *losses, "retrained" if best else "first",
-        )  # fmt: skip
-    return best

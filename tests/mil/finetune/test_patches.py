@@ -67,8 +67,8 @@ def test_no_validation_or_test_label_picks_a_patch(cache, rounds):
         np.testing.assert_array_equal(honest["validation"], other["validation"])
 
 
-def test_the_second_round_refines_the_encoder_and_does_not_train_it_afresh(cache):
-    """At the first round's rate it moves the weights as far again, and on smears that undoes what they had learnt."""
+def test_the_second_round_refines_the_weights_and_does_not_train_them_afresh(cache):
+    """At the first round's rate it moves them nearly half as far again, which on smears undoes what they had learnt."""
     first, second = (bags.weights()["backbone.2.0.weight"] for bags in candidates(cache))
     pretrained = small_network().state_dict()["2.0.weight"]
     assert 0 < (second - first).norm() < 0.25 * (first - pretrained).norm()
