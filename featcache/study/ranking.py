@@ -19,7 +19,7 @@ from featcache_stats.common.arrays import Floats
 from featcache_stats.common.deferred import deferred
 from featcache_stats.common.outputs import OutputKind, head_matches
 from featcache_stats.common.pages import interval, write_page
-from featcache_stats.comparison.result import VERDICTS
+from featcache_stats.comparison.verdict_words import VERDICTS
 from featcache_stats.outcomes import Outcome, read_outcomes
 from featcache_stats.scores import Scores, read_scores
 

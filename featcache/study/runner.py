@@ -18,6 +18,7 @@ from featcache_stats.common.spelling import as_parameters
 
 log = logging.getLogger(__name__)
 
+_READERS = ("featcache_stats.outcomes.", "featcache_stats.clinical.")
 _one_fit = threading.Lock()  # a fit uses all of a worker's cores and its GPU
 
 
@@ -30,6 +31,26 @@ def _quietly() -> Iterator[None]:
         yield
     finally:
         logging.disable(before)
+
+
+@contextmanager
+def _saying_once() -> Iterator[None]:
+    """Every step reads the tables again, and would repeat how it read them."""
+    said = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        was_said = record.getMessage() in said
+        said.add(record.getMessage())
+        return not was_said
+
+    names = [name for name in list(logging.root.manager.loggerDict) if name.startswith(_READERS)]
+    for name in names:
+        logging.getLogger(name).addFilter(is_new)
+    try:
+        yield
+    finally:
+        for name in names:
+            logging.getLogger(name).removeFilter(is_new)
 
 
 def _attempt(step: Step) -> tuple[bool, str | None]:
@@ -111,6 +132,7 @@ class _Runner:
 
 def run_study(path: Path, *, dry_run: bool, scheduler: Any) -> StudyResult:
     with ExitStack() as stack:
+        stack.enter_context(_saying_once())
         client = None
         if scheduler is not None and not dry_run:
             client = stack.enter_context(connected(scheduler))

@@ -16,7 +16,7 @@ from featcache_stats.api import METHOD_VERSION, CompareOptions, compare_clinical
 from featcache_stats.common.errors import counted
 from featcache_stats.common.options import Location, Options
 from featcache_stats.common.pages import decimal, interval, p_text
-from featcache_stats.comparison.result import VERDICTS
+from featcache_stats.comparison.verdict_words import VERDICTS
 
 ReadsSlides = TypeVar("ReadsSlides", FitOptions, SelectorOptions, PredictOptions)
 

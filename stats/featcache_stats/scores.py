@@ -29,6 +29,7 @@ class Scores:
     column: str = "score"
     external: frozenset[str] = frozenset()  # patients whom the score's model is known never to have seen
     cross_validated: frozenset[str] = frozenset()  # patients who are known to have helped to train it
+    doubtful: frozenset[str] = frozenset()  # patients who may have trained the very models that scored them
     predicts: Endpoint | None = None  # what it was trained on
     threshold: float | None = None  # the share of positives in training
     amounts: pd.DataFrame | None = None  # of tissue, by patient
@@ -130,6 +131,7 @@ def _from_text(text: str, clinical: PatientTable, id_names: Sequence[str]) -> Sc
 def _from_table(name: str, source: Any, id_names: Sequence[str]) -> Scores:
     table = PatientTable((read_rows(source, ("patient_id", *id_names)),), {})
     origin = table.categories("origin").dropna().map(folded) if table.has("origin") else pd.Series(dtype=object)
+    # The origin "unknown" reads as a missing value.
     predicts = table.categories("predicts").dropna().unique() if table.has("predicts") else []
     if len(predicts) > 1:
         raise DataError(f"{table.describe('predicts')} shows scores of several outcomes; keep one in each file")
@@ -143,6 +145,7 @@ def _from_table(name: str, source: Any, id_names: Sequence[str]) -> Scores:
         table,
         external=frozenset(origin.index[origin == "external"]),
         cross_validated=frozenset(origin.index[origin == "cross-validated"]),
+        doubtful=frozenset(table.patients.difference(origin.index) if len(predicts) and table.has("origin") else ()),
         predicts=Endpoint.decode(predicts[0]) if len(predicts) else None,
         threshold=None if np.isnan(threshold) else float(threshold),
         amounts=pd.DataFrame(amounts) if amounts else None,

@@ -8,7 +8,7 @@ import pandas as pd
 
 from featcache_stats.clinical.cells import category_key, name_key
 from featcache_stats.clinical.patients import PatientTable, merged
-from featcache_stats.common.errors import DataError, examples
+from featcache_stats.common.errors import DataError, counted, examples
 from featcache_stats.comparison.covariates import read_covariate, read_sets, set_label
 from featcache_stats.comparison.endpoints import endpoint_name
 from featcache_stats.comparison.labels import OF_OUTCOME, OF_SCORE, Labels, laid_over, read_labels
@@ -42,7 +42,13 @@ class Cohort:
     labels: Labels = field(default_factory=Labels)
     endpoint: str | None = None  # such as "overall survival"
     endpoint_is_assumed: bool = False
+    is_cross_validated: bool = False  # some of these patients are known to have helped to train the score
     training: Training | None = None  # of the score under test, here or in the development cohort
+
+    @property
+    def kind(self) -> str:
+        """What to call a cohort that has a reference. Patients who helped to train the score are not external."""
+        return "second" if self.is_cross_validated else "external"
 
     @property
     def subject(self) -> str:
@@ -128,6 +134,9 @@ def assemble(
         outcome = outcome.without(table.lacking(name, outcome.patients[~stated]))
     _require_enough(outcome, "with an outcome and a score")
 
+    if not (settings.external or reference):
+        _refuse_doubtful(given, outcome)
+
     sets = read_sets(settings.covariates, table, [scores.name for scores in given])
     names = dict.fromkeys(name for covariates in sets for name in covariates)
     analysed = table.only(outcome.patients)
@@ -151,6 +160,7 @@ def assemble(
         reference=reference,
         labels=labels,
         endpoint=endpoint,
+        is_cross_validated=not tested.cross_validated.isdisjoint(outcome.patients),
         endpoint_is_assumed=is_assumed,
         training=Training.read(tested.run) or (reference.training if reference else None),
     )
@@ -213,6 +223,17 @@ def _scored(outcome: Outcome, table: PatientTable, scores: Scores) -> Outcome:
     return replace(outcome, excluded=merged(strangers, outcome.excluded)).only(scored, "no score")
 
 
+def _refuse_doubtful(given: Sequence[Scores], outcome: Outcome) -> None:
+    """A model's scores of its own training patients predict even a random outcome."""
+    for scores in given:
+        if doubtful := sorted(scores.doubtful.intersection(outcome.patients)):
+            raise DataError(
+                f"{scores.name}: the model may have been trained on {counted(len(doubtful), 'patient')} here, whose "
+                f'origin is "unknown" ({examples(doubtful, 3)}); for its own patients give the run as --scores, and '
+                "for patients whom it never saw give --external"
+            )
+
+
 def _require_enough(outcome: Outcome, which: str) -> None:
     needs = {"patients": (len(outcome), FEWEST_PATIENTS)}
     needs |= {group: (count, FEWEST_IN_GROUP) for group, count in outcome.counts().items()}
@@ -242,10 +263,10 @@ def _sites(table: PatientTable, name: str | None, outcome: Outcome, notes: Notes
             notes.append(advice)  # the table has logged it
         return None
     if not 2 <= sites.nunique() <= len(sites) / 2:
-        notes.add(
-            f"Patients cannot be compared within sites: {len(sites):,} patients have {sites.nunique():,} by "
-            f"{table.site_origin(name)}."
-        )
+        spread = f"all {len(sites):,} are from one site"
+        if sites.nunique() != 1:
+            spread = f"the {len(sites):,} are from {sites.nunique():,} sites"
+        notes.add(f"Patients cannot be compared within sites: {spread}, by {table.site_origin(name)}.")
         return None
     largest = sites.value_counts().sort_index().nlargest(outcome.max_strata).index
     return sites.where(sites.isin(largest), "other or not stated")

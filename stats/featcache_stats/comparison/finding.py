@@ -17,7 +17,11 @@ SMALLEST_USEFUL_GAIN = 0.01  # of a C-index, an AUC or R²
 
 def question(row: NestedModels) -> str:
     claim = f"add to {_covariates(row)}" if row.names else f"predict {row.cohort.subject}"
-    return f"Does {row.cohort.score_phrase} {claim}{' in an external cohort' if row.cohort.reference else ''}?"
+    return f"Does {row.cohort.score_phrase} {claim}{f' in {_cohort(row)}' if row.cohort.reference else ''}?"
+
+
+def _cohort(row: NestedModels) -> str:
+    return "a second cohort" if row.cohort.is_cross_validated else "an external cohort"
 
 
 def finding(row: NestedModels, verdict: Verdict, gain: Gain, own: Interval | None) -> str:
@@ -25,7 +29,7 @@ def finding(row: NestedModels, verdict: Verdict, gain: Gain, own: Interval | Non
     claim = _claim(row, verdict)
     figures = list(_figures(row, gain, own))
     if row.cohort.reference:
-        sentences = [f"This is an external cohort of {_patients(row)}.", *figures, f"Refitted here, {claim}"]
+        sentences = [f"This is {_cohort(row)} of {_patients(row)}.", *figures, f"Refitted here, {claim}"]
     else:
         sentences = [capitalised(claim), *figures]
     return " ".join([*sentences, *_cautions(row, verdict, gain)])
@@ -66,10 +70,11 @@ def _figures(row: NestedModels, gain: Gain, own: Interval | None) -> Iterator[st
     within = " within strata" if cohort.strata is not None else " within splits" * (cohort.test_groups is not None)
     alone = ""
     if own is not None:
-        alone = f"On its own the {'locked ' if cohort.reference else ''}score has {metric} {bracketed(own)}"
+        kind = "" if not cohort.reference else "cross-validated " if cohort.is_cross_validated else "locked "
+        alone = f"On its own the {kind}score has {metric} {bracketed(own)}"
         alone += " within splits" * (cohort.test_groups is not None)
-        if not row.names and cohort.strata is not None:
-            alone += f", and {decimal(row.outcome.metric(cohort.score.of(row.outcome)))} within strata"
+        if cohort.strata is not None:
+            alone += f", and {decimal(cohort.outcome.metric(cohort.score.of(cohort.outcome)))} within strata"
     if alone and cohort.reference:
         yield f"{alone}."
     if row.names or own is None:

@@ -21,8 +21,6 @@ else:
     pages = deferred("featcache_stats.common.pages")
     figures = deferred("featcache_stats.comparison.report.figures")
 
-VERDICTS = {"adds": "adds", "qualified": "qualified", "not shown": "no evidence"}  # as pages and tables word them
-
 
 @dataclass(frozen=True)
 class ComparisonResult(Result):

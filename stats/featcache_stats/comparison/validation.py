@@ -46,7 +46,9 @@ def inherited_horizons(reference: Reference, axis: TimeAxis) -> list[str]:
 
 
 def check_score(cohort: Cohort, reference: Reference, notes: Notes) -> None:
-    if not cohort.score.rule.external:
+    if cohort.is_cross_validated:
+        notes.add("These patients helped to train the score, so this validates only the regression models externally.")
+    elif not cohort.score.rule.external:
         notes.add(
             "Nothing shows that the score's model saw none of these patients, so its test and intervals are those of a "
             "cross-validated score. If it saw none, give --external."

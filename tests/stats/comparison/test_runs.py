@@ -1,6 +1,8 @@
 import pytest
 
+from featcache_stats.common.errors import DataError
 from tests.mil.helpers import OUTCOMES, planted, write_cache
+from tests.stats.helpers import cohort
 
 
 @pytest.fixture(scope="module")
@@ -30,3 +32,20 @@ def test_a_run_and_its_predictions_for_another_hospital_need_no_explaining(cli, 
     assert "had seen none of these patients" in away.page
     assert away.table.n.tolist() == [60]
     assert "another outcome" not in home.page + away.page
+
+
+def test_scores_that_may_be_of_the_models_own_patients_are_refused(compare):
+    table = cohort(60)
+    scores = table[["patient_id", "score"]].assign(predicts="numeric: purity", origin="unknown")
+    with pytest.raises(DataError, match="may have been trained on 60 patients"):
+        compare(table, scores=scores, target="purity")
+    assert "had seen none" in compare(table, scores=scores, target="purity", external=True).page
+
+
+def test_a_runs_own_patients_are_not_called_external(compare, make_run):
+    table = cohort()
+    run = make_run("run", table, "score", target="purity")
+    first = compare(table, scores=run, where="sex=male")
+    second = compare(table, scores=run, where="sex=female", reference=first.folder, out="second")
+    assert second.result.finding.startswith("This is a second cohort")
+    assert "locked score" not in second.page

@@ -50,11 +50,11 @@ def described(comparison: Comparison, reference: Path | None) -> list[Described]
         has_rows = len(paths[1].read_bytes().splitlines()) > 1
         development = Described("Development", table, _cells(paths[1]) if has_rows else own[1][:0])
         if list(table.columns[:3]) == ["variable", "level", "All"] and development.sizes:
-            return [development, Described("External", *own)]
+            return [development, Described(comparison.cohort.kind.capitalize(), *own)]
     except (DataError, FileNotFoundError, ValueError):
         pass
     log.warning("%s lacks its tables, so Table 1 and the flow diagram show only the external cohort", reference)
-    return [Described("External", *own)]
+    return [Described(comparison.cohort.kind.capitalize(), *own)]
 
 
 def _cells(path: Path) -> pd.DataFrame:

@@ -89,7 +89,7 @@ def _patients(comparison: Comparison, cohorts: Sequence[Described]) -> Iterator[
     follow_up = cohort.outcome.follow_up
     if follow_up and follow_up.median is not None:
         median = f"{short(follow_up.median)} {comparison.evaluator.axis.unit or for_authors('give the unit')}"
-        where = " in the external cohort" * bool(cohort.reference)
+        where = f" in the {cohort.kind} cohort" * bool(cohort.reference)
         yield f"The median follow-up{where} was {median}, by the reverse Kaplan-Meier method."
     if len(cohort.variables.columns):
         yield f"The covariates were {listed([cohort.labels.phrase(name) for name in cohort.variables])}."
@@ -216,7 +216,7 @@ def _splits(comparison: Comparison, training: Training) -> Iterator[str]:
             f"(seed {options['seed']}), this gave {training.splits} splits."
         )
     yield "A patient’s score was the mean over the splits that tested them, whose models had not seen them."
-    if comparison.cohort.reference:
+    if comparison.cohort.reference and not comparison.cohort.is_cross_validated:
         yield "External patients were scored by the mean of all the splits’ models."
         yield for_authors("confirm that the external scores came from this run.")
     yield f"The models were trained with {listed([f'{name} {number}' for name, number in training.software.items()])}."

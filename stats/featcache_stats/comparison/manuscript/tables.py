@@ -10,8 +10,8 @@ from featcache_stats.comparison.checks import JOINT
 from featcache_stats.comparison.digits import estimate, short
 from featcache_stats.comparison.manuscript.cohorts import Described, characteristics
 from featcache_stats.comparison.manuscript.document import Grid
-from featcache_stats.comparison.result import VERDICTS
 from featcache_stats.comparison.risk_groups import group_labels
+from featcache_stats.comparison.verdict_words import VERDICTS
 from featcache_stats.comparison.wording import capitalised, term_label
 
 
@@ -99,7 +99,7 @@ def _effects(comparison: Comparison) -> Grid:
         if (line["covariates"], line["model"]) == (main.label, "with")
     ]
     note = f"Estimates with 95% intervals, from {main.family.name}"
-    note += f"{', refitted in the external cohort' * bool(cohort.reference)}, in {len(main.outcome):,} patients. "
+    note += f"{', refitted in this cohort' * bool(cohort.reference)}, in {len(main.outcome):,} patients. "
     if main.names:
         note += "“Alone” is the model of that variable only, where one was fitted, in all patients who have it. "
     note += "Each p is from a two-sided Wald test in the model with the score. SD: standard deviation."

@@ -18,8 +18,8 @@ from featcache_stats.comparison.report import folder
 from featcache_stats.comparison.report.canvas import svg_address, to_svg
 from featcache_stats.comparison.report.figures import draw_all
 from featcache_stats.comparison.report.folder import COMPARISON, MAIN_TABLE, REPORT
-from featcache_stats.comparison.result import VERDICTS
 from featcache_stats.comparison.risk_groups import group_labels
+from featcache_stats.comparison.verdict_words import VERDICTS
 
 
 def write_report(comparison: Comparison, out: Path, further: Mapping[str, bytes]) -> Path:
