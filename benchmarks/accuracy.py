@@ -24,7 +24,7 @@ from featcache_stats.outcomes import read_outcomes
 from featcache_stats.splits import rotated_blocks
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
-HEADS = ("linear", "mean", "max", "abmil", "transmil")
+HEADS = ("auto", "linear", "mean", "extremes", "max", "abmil", "transmil")
 
 Cohort = tuple[Sequence[np.ndarray], Sequence[int]]
 
@@ -49,8 +49,8 @@ def musk() -> None:
     table = pd.read_csv(SHARED / "mil" / "musk1.csv", header=None)
     bags = [bag.iloc[:, 2:].to_numpy(np.float16) for _, bag in table.groupby(1)]
     labels = table.groupby(1)[0].max().tolist()
-    row("Musk1 (target: 0.93 with `abmil`)", lambda seed: (bags, labels), seeds=3, repeats=8, heads=HEADS[:4])
-    row("Musk1", lambda seed: (bags, labels), seeds=1, repeats=4, heads=HEADS[4:])
+    row("Musk1 (target: 0.93 with `abmil`)", lambda seed: (bags, labels), seeds=3, repeats=8, heads=HEADS[:-1])
+    row("Musk1", lambda seed: (bags, labels), seeds=1, repeats=4, heads=HEADS[-1:])
 
 
 @cache
@@ -89,7 +89,7 @@ def planted() -> None:
             return bags, [patient % 2 for patient in range(296)]
 
         name = f"Synthetic, 296 × 2,000 × 512: 1% of patches moved by {distance} SD; patients differ by {stain} SD"
-        row(name, cohort, seeds=1, repeats=1, heads=HEADS[:4])
+        row(name, cohort, seeds=1, repeats=1, heads=HEADS[:-1])
 
 
 if __name__ == "__main__":

@@ -36,22 +36,22 @@ def planted_table(patients: int) -> pd.DataFrame:
     )
 
 
-def planted_cache(patients: int) -> tuple[Path, Path]:
-    """Return the cache and the table of a cohort with 2,000 × 512 features each, writing them if need be."""
-    cache = DATA / f"planted-{patients}"
-    table = DATA / f"planted-{patients}.csv"
+def planted_cache(patients: int, *, patches: int = 2000, width: int = 512) -> tuple[Path, Path]:
+    """Return the cache and the table of a cohort with that many patches and features each, writing them if need be."""
+    cache = DATA / f"planted-{patients}-{patches}-{width}"
+    table = cache.with_suffix(".csv")
     if not table.exists():
         feature_set = Cache(cache).create_set("planted", Recipe({"encoder": "planted"}, {}))
-        coords = SIDE * np.column_stack(np.divmod(np.arange(2000), 50)[::-1])
+        coords = SIDE * np.column_stack(np.divmod(np.arange(patches), 50)[::-1])
         thumbnail = np.full((800, 1000, 3), 230, np.uint8)
         labels = planted_table(patients)
-        for name, bag in zip(labels["patient_id"], planted_bags(patients), strict=True):
+        for name, bag in zip(labels["patient_id"], planted_bags(patients, patches=patches, width=width), strict=True):
             record = SlideRecord(
                 slide_id=name,
                 fingerprint=name,
                 footprint=SIDE,
                 width=50 * SIDE,
-                height=40 * SIDE,
+                height=-(-patches // 50) * SIDE,
                 cutting_version=CUTTING_VERSION,
             )
             feature_set.commit(record, SlideData(features=bag, coords=coords, thumbnail=thumbnail))

@@ -1,8 +1,8 @@
 """Time fit-mil, predict and heatmap as whole commands, on 296 synthetic patients with 2,000 × 512 features each.
 
-python -m benchmarks.training [PART...]      means, abmil (with predict and heatmap), transmil, memory
+python -m benchmarks.training [PART...]      means, defaults, abmil (with predict and heatmap), wide, transmil, memory
 
-`memory` writes a cache of 6 GB the first time, and a scratch file as large.
+`memory` writes a cache of 6 GB the first time, and a scratch file as large. `wide` writes one of 1.5 GB.
 """
 
 import json
@@ -42,8 +42,8 @@ def command(*words: object) -> tuple[float, float]:
     return time.perf_counter() - start, peak / 1e9
 
 
-def fit(out: Path, head: str, *words: object, patients: int = PATIENTS) -> tuple[float, float, dict]:
-    cache, table = planted_cache(patients)
+def fit(out: Path, head: str, *words: object, patients: int = PATIENTS, **shape: int) -> tuple[float, float, dict]:
+    cache, table = planted_cache(patients, **shape)
     measured = command("fit-mil", cache, "--table", table, "--label", "label", "--head", head, "--out", out, *words)
     return *measured, json.loads((out / "metrics.json").read_text())
 
@@ -55,6 +55,18 @@ def cost(seconds: float, peak: float, metrics: dict | None = None) -> str:
 def means(scratch: Path) -> Iterator[Row]:
     for head in ("mean", "linear"):
         yield f"`{head}`, {SPLITS} splits", cost(*fit(scratch / head, head)), "", "", "under 30 s"
+
+
+def defaults(scratch: Path) -> Iterator[Row]:
+    for head, target in (("abmil", "30 s, 2.5 GB"), ("auto", "60 s, 2.5 GB")):
+        yield f"`{head}`, {SPLITS} splits", cost(*fit(scratch / head, head)), "", "", target
+
+
+def wide(scratch: Path) -> Iterator[Row]:
+    """Bags of UNI2's size, for a ninth of the patients and an eighth of the splits."""
+    for head in ("mean", "abmil", "auto"):
+        measured = fit(scratch / head, head, "--repeats", 1, patients=32, patches=15_000, width=1536)
+        yield f"`{head}`, 32 patients of 15,000 × 1,536, 4 splits", cost(*measured), "", "", ""
 
 
 def abmil(scratch: Path) -> Iterator[Row]:
@@ -75,7 +87,7 @@ def abmil(scratch: Path) -> Iterator[Row]:
         f"{scaled:.0f} s for one whole bag a step ({sum(steps) / taken:.0f} bags/s, at most {EPOCHS} epochs; "
         f"{len(splits)} splits timed and scaled)"
     )
-    yield f"`abmil`, {SPLITS} splits", cost(seconds, peak, metrics), baseline, f"{scaled / seconds:.1f}×", "300 s; 5×"
+    yield f"`abmil`, {SPLITS} splits", cost(seconds, peak, metrics), baseline, f"{scaled / seconds:.1f}×", "30 s; 5×"
     theirs = np.mean([outcome.take(split.test).metric(own) for split, own in zip(splits, scores, strict=True)])
     ours = np.mean([split["test"] for split in metrics["splits"][: len(splits)]])
     yield f"Test AUC on those {len(splits)} splits", f"{ours:.3f}", f"{theirs:.3f}", "", "no lower"
@@ -99,4 +111,4 @@ def memory(scratch: Path) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    run_parts([means, abmil, transmil, memory])
+    run_parts([means, defaults, abmil, wide, transmil, memory])

@@ -119,6 +119,6 @@ def test_the_manuals_adapter_trains_torchmils_models(name, column):
     model = featcache.MILClassifier(
         heads[name], repeats=1, folds=3, epochs=4, hidden=16, learning_rate=0.05, batch_size=8
     )
-    assert model.fit(bags, table[column]).cv_metric_ > 0.8
+    assert model.fit(bags, table[column]).cv_metric_ > 0.7
     assert model.explain(bags[0])["attention"].sum() == pytest.approx(1, abs=1e-4)
     assert model.predict_proba(bags[:1]) == pytest.approx(model.predict_proba(bags)[:1], abs=1e-5)

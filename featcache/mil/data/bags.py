@@ -49,6 +49,11 @@ class Bags(ABC):
         """Return what the run must keep to make these features again."""
         return {}
 
+    def as_stored(self, bag: int) -> Tensor:
+        """Return every patch of a bag on the CPU, with no copy where that is possible, and so perhaps as float16."""
+        size = self.sizes[bag]
+        return next(self.features([Pick(np.full(size, bag), np.arange(size))])).cpu()
+
     def whole(self) -> Iterator[Tensor]:
         """Yield every patch of each bag in turn."""
         return self.features(Pick(np.full(size, bag), np.arange(size)) for bag, size in enumerate(self.sizes))
@@ -86,6 +91,9 @@ class MemoryBags(StoredBags):
             index = torch.from_numpy(self.starts[pick.bags] + self._vectors(pick)).to(self._values.device)
             yield self._values.index_select(0, index).to(self.device).float()
 
+    def as_stored(self, bag: int) -> Tensor:
+        return self._values[self.starts[bag] :: self.views][: self.sizes[bag]].cpu()
+
 
 class FileBags(StoredBags):
     """Features in an open file of float16. A bag is mapped only while it is read, so memory does not grow."""
@@ -94,12 +102,16 @@ class FileBags(StoredBags):
         super().__init__(sizes, width, device, views)
         self._file = file
 
-    def _read(self, bag: int, vectors: Indices, into: NDArray[np.float16]) -> None:
-        start = int(self.starts[bag]) * self.width * into.itemsize
+    def _mapped(self, bag: int) -> NDArray[np.float16]:
+        """Map a bag's vectors for as long as the array lives."""
+        start = int(self.starts[bag]) * self.width * 2
         lead = start % mmap.ALLOCATIONGRANULARITY
-        length = lead + int(self.sizes[bag]) * self.views * self.width * into.itemsize
-        with mmap.mmap(self._file.fileno(), length, access=mmap.ACCESS_READ, offset=start - lead) as mapped:
-            np.frombuffer(mapped, np.float16, offset=lead).reshape(-1, self.width).take(vectors, 0, into, mode="clip")
+        length = lead + int(self.sizes[bag]) * self.views * self.width * 2
+        mapped = mmap.mmap(self._file.fileno(), length, access=mmap.ACCESS_COPY, offset=start - lead)
+        return np.frombuffer(mapped, np.float16, offset=lead).reshape(-1, self.width)
+
+    def as_stored(self, bag: int) -> Tensor:
+        return torch.from_numpy(self._mapped(bag)[:: self.views])
 
     def features(self, picks: Iterable[Pick]) -> Iterator[Tensor]:
         for pick in picks:
@@ -107,7 +119,7 @@ class FileBags(StoredBags):
             values = np.empty((len(vectors), self.width), np.float16)
             edges = [0, *(np.flatnonzero(np.diff(pick.bags)) + 1), len(vectors)]
             for first, last in pairwise(edges):
-                self._read(pick.bags[first], vectors[first:last], values[first:last])
+                self._mapped(pick.bags[first]).take(vectors[first:last], 0, values[first:last], mode="clip")
             yield torch.from_numpy(values).to(self.device).float()
 
 
@@ -121,6 +133,9 @@ class BagSubset(Bags):
 
     def features(self, picks: Iterable[Pick]) -> Iterator[Tensor]:
         return self._bags.features(replace(pick, bags=self._places[pick.bags]) for pick in picks)
+
+    def as_stored(self, bag: int) -> Tensor:
+        return self._bags.as_stored(self._places[bag])
 
     def coords_of(self, pick: Pick) -> NDArray[np.float32] | None:
         return self._bags.coords_of(replace(pick, bags=self._places[pick.bags]))

@@ -17,6 +17,8 @@ from featcache.mil.heads.grouped import (
 class AttentionHead(GroupedHead):
     """The gates see how a patch differs from the mean of its bag, so that a slide's stain does not steer them."""
 
+    takes_float16 = True
+
     def build(self, width: int, outputs: int, hidden: int) -> None:
         half = hidden // 2
         self.project = GroupLinear(self.rng, width, hidden)

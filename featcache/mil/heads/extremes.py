@@ -12,6 +12,8 @@ BASIS = 64
 class ExtremesHead(GroupedHead):
     """`training.closed_form` sets its weights. A patch's attention is the share of them that lies on its extremes."""
 
+    takes_float16 = True
+
     def build(self, width: int, outputs: int, hidden: int) -> None:
         self.project = GroupLinear(self.rng, width, BASIS)
         self.mix = GroupLinear(self.rng, BASIS, hidden)

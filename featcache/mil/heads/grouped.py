@@ -49,6 +49,8 @@ class Standardisation:
 
 def product(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Multiply (g, n, inputs) values by (g, inputs, outputs) weights, through the faster library, and add a bias."""
+    if values.dtype != weight.dtype:  # converted a part at a time, a large bag stays in the CPU's cache
+        return torch.cat([product(part.to(weight.dtype), weight, bias) for part in values.split(2048, 1)], 1)
     models, rows, inputs = values.shape
     large = models == 1 and rows >= ONEDNN_ROWS and inputs >= ONEDNN_INPUTS and weight.shape[-1] >= 16
     # A 1×1 convolution is the only product of oneDNN that torch differentiates. torch hands it back to MKL unless it
@@ -85,6 +87,8 @@ class GroupLinear(nn.Module):
 
 class GroupedHead(nn.Module, ABC):
     """A head that holds a model for each stream of `rng`. Without one it is a plain head, seeded by torch."""
+
+    takes_float16 = False  # it reads the features only through `product`
 
     def __init__(
         self, *, width: int, outputs: int, hidden: int, dropout: float = 0.0, rng: GroupRNG | None = None

@@ -33,6 +33,8 @@ class _ProjectedPeaks(torch.autograd.Function):
 class MaxHead(GroupedHead):
     """A patch's attention is the share of units in which it has the maximum."""
 
+    takes_float16 = True
+
     def build(self, width: int, outputs: int, hidden: int) -> None:
         self.project = GroupLinear(self.rng, width, hidden)
         self.output_layer = GroupLinear(self.rng, hidden, outputs)

@@ -91,6 +91,8 @@ class _PositionEncoding(nn.Module):
 class TransMilHead(GroupedHead):
     """Time and memory are linear in the bag: the first layer has a bounded number of keys, and the last one query."""
 
+    takes_float16 = True
+
     def build(self, width: int, outputs: int, hidden: int) -> None:
         rng = self.rng
         self.project = GroupLinear(rng, width, hidden)

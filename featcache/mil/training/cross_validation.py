@@ -16,6 +16,7 @@ from torch import Tensor
 
 from featcache.mil.data.bags import Bags, Indices, MemoryBags, averaged
 from featcache.mil.data.batches import batch_patches, in_turn
+from featcache.mil.heads.grouped import GroupedHead
 from featcache.mil.heads.registry import HeadSpec, head_named
 from featcache.mil.heads.scaled import ScaledHead, trains_in_groups
 from featcache.mil.training.closed_form import solve
@@ -31,6 +32,8 @@ from featcache_stats.common.arrays import Floats
 from featcache_stats.common.errors import DataError
 from featcache_stats.outcomes import Outcome
 from featcache_stats.splits import Split
+
+LARGE_BAG_VALUES = 2**19  # from this size, a bag is scored where it lies and not copied into a batch
 
 
 @dataclass(frozen=True)
@@ -91,11 +94,18 @@ def groups(task: TrainingTask, bags: Bags, splits: Mapping[int, Split]) -> list[
     return [{number: splits[number] for number in part.tolist()} for part in parts]
 
 
+@torch.no_grad()
 def whole_bag_outputs(head: ScaledHead, bags: Bags, patients: Indices) -> Tensor:
     """Apply each model to every patch of its (g, n) patients."""
     by_size = np.argsort(bags.sizes[patients], axis=1, kind="stable")  # for less padding
     tight = not head.spec.averages and bags.encoder is None and bags.device.type == "cpu"
-    outputs = outputs_for(head, bags, in_turn(bags, np.take_along_axis(patients, by_size, 1), None, tight=tight))
+    ordered = np.take_along_axis(patients, by_size, 1)
+    direct = tight and len(patients) == 1 and isinstance(head.network, GroupedHead) and head.network.takes_float16
+    batched = int(np.sum(bags.sizes[ordered].max(0) * bags.width < (LARGE_BAG_VALUES if direct else np.inf)))
+    outputs = outputs_for(head, bags, in_turn(bags, ordered[:, :batched], None, tight=tight) if batched else ())
+    for patient in ordered[0, batched:]:
+        features = bags.as_stored(patient)[None, None]
+        outputs = torch.cat([outputs, head(features, torch.ones(features.shape[:-1], dtype=torch.bool))[0]], 1)
     return outputs.take_along_dim(torch.from_numpy(by_size.argsort(1)).to(outputs.device).unsqueeze(-1), 1)
 
 
