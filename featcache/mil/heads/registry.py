@@ -59,8 +59,8 @@ _ROWS = (
         defaults={**_WHOLE_BAGS, "hidden": 128, "l1": 0.001, "l2": 0.01, "patience": 8},
         averages=True,
     ),
-    HeadSpec("max", "featcache.mil.heads.maximum:MaxHead", drifts=True),
-    HeadSpec("abmil", "featcache.mil.heads.abmil:AttentionHead", variant_of="Ilse et al.'s ABMIL"),
+    HeadSpec("max", "featcache.mil.heads.maximum:MaxHead", defaults={"stops_when_separated": True}, drifts=True),
+    HeadSpec("abmil", "featcache.mil.heads.abmil:AttentionHead", defaults={"stops_when_separated": True}, variant_of="Ilse et al.'s ABMIL"),
     HeadSpec("transmil", "featcache.mil.heads.transmil:TransMilHead", variant_of="Shao et al.'s TransMIL"),
     HeadSpec(
         "extremes",
@@ -86,8 +86,8 @@ AUTO = HeadSpec(
     "auto",
     None,
     members={
-        "extremes": MemberSpec(8),
-        "max": MemberSpec(8, {"patches": 64}),  # abmil is there for the rare patches, which need large samples
+        "extremes": MemberSpec(6),
+        "max": MemberSpec(6, {"patches": 64}),  # abmil is there for the rare patches, which need large samples
         "abmil": MemberSpec(2),
         "mean": MemberSpec(1),
         "linear": MemberSpec(1),

@@ -21,6 +21,7 @@ class TrainingConfig:
     epochs: int = 100  # at most
     epoch_steps: int | None = None  # steps between validations; None is one pass over the training patients
     patience: int = 12  # epochs without a better validation loss before training stops
+    stops_when_separated: bool = False  # the patience is shorter once the classes are all but separated
     batch_size: int = 32  # patients a step
     patches: int | None = 256  # of each patient, in a step
     validation_patches: int | None = 256

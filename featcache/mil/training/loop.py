@@ -18,6 +18,9 @@ from featcache.mil.training.objectives import Loss, Objective
 from featcache.mil.training.optimiser import Optimiser
 
 INVERSE_TEMPERATURES = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)
+# Long patience lets a head outlast the plateau before it finds rare patches. Once it has found them, this is enough.
+SHORT_PATIENCE_EPOCHS = 4
+SHORT_PATIENCE_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -79,9 +82,12 @@ def _calibrate(head: ScaledHead, bags: Bags, loss: Loss, plans: Iterable[BatchPl
 
 
 class _EarlyStopping:
-    """Each model's curve, and its weights at its best epoch. An encoder belongs to the only model of its group."""
+    """Each model's curve, and its weights at its best epoch. An encoder belongs to the only model of its group.
 
-    def __init__(self, modules: nn.Module, models: int, patience: int) -> None:
+    `patience` gives the epochs to wait, from a model's least loss.
+    """
+
+    def __init__(self, modules: nn.Module, models: int, patience: Callable[[float], int]) -> None:
         self.curves = [LearningCurve([], []) for _ in range(models)]
         self.running = set(range(models))
         self._modules = modules
@@ -97,7 +103,7 @@ class _EarlyStopping:
             curve.validation.append(losses[model][1])
             waited = len(curve.validation) - 1 - curve.best_epoch
             improved[model] = waited == 0
-            if waited == self._patience:
+            if waited >= self._patience(curve.best_loss):
                 self.running.remove(model)
         if any(improved):
             models = ... if all(improved) else torch.tensor(improved)
@@ -154,6 +160,11 @@ def train(
     validation_plans = list(in_turn(bags, validation, config.validation_patches, tight=divide))
     loss = objective.loss(torch.tensor(patients, device=bags.device), balanced=config.balanced)
 
+    def patience(least_loss: float) -> int:
+        if config.stops_when_separated and least_loss < objective.separated:
+            return min(config.patience, max(SHORT_PATIENCE_EPOCHS, -(-SHORT_PATIENCE_STEPS // steps)))
+        return config.patience
+
     with _seeded(spec, seeds[0], bags.device):
         head = ScaledHead(
             spec, width=bags.width, outputs=objective.outputs, hidden=config.hidden, dropout=config.dropout, seeds=seeds
@@ -162,7 +173,7 @@ def train(
         if config.standardise:
             standardise(head, bags, patients, config)
         optimiser = Optimiser(head, bags.encoder, config, total_steps=steps * config.epochs)
-        stopping = _EarlyStopping(modules, len(seeds), config.patience)
+        stopping = _EarlyStopping(modules, len(seeds), patience)
         for _ in range(config.epochs):
             modules.train()
             total = torch.zeros(len(seeds), device=bags.device)

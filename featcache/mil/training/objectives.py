@@ -21,15 +21,18 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 # A model that says nearly the same of everyone is stretched to this standard deviation of log odds. Otherwise its
 # share of each class in training would decide the pooled ranking, and that share is low where the test set's is high.
 LEAST_SPREAD = 0.4
+# An AUC or a C-index has a standard error of about this over the root of the effective size.
+CONCORDANCE_SPREAD = 0.25
 
 
 class Objective(ABC):
     """An outcome as training sees it. Whatever it derives from the outcomes, it derives from the `train` patients."""
 
     outputs = 1
+    separated = -np.inf  # a loss below this leaves little to learn
 
-    @abstractmethod
-    def __init__(self, outcome: Outcome) -> None: ...
+    def __init__(self, outcome: Outcome) -> None:
+        self._outcome = outcome
 
     @abstractmethod
     def loss(self, train: Tensor, *, balanced: bool) -> Loss:
@@ -39,9 +42,18 @@ class Objective(ABC):
     def rescaling(self, train: Tensor, validation_outputs: Tensor, *, balanced: bool) -> tuple[Tensor, Tensor]:
         """Return the (g, 1, c) shift and scale that take each model's outputs to the common scale."""
 
-    @abstractmethod
+    def effective_size(self, patients: Indices) -> float:
+        """Return the number of observations that these patients are worth."""
+        return len(patients)
+
     def log_likelihoods(self, losses: Floats, patients: Indices) -> Floats:
         """Turn some models' mean losses on the same patients into log-likelihoods, up to a constant."""
+        return -losses * self.effective_size(patients)
+
+    def merit(self, scores: Floats, patients: Indices) -> float:
+        """Say how good these patients' scores are, in units of about one standard error and up to a constant."""
+        metric = np.nan_to_num(self._outcome.take(patients).metric(scores), nan=0.5)
+        return float(metric * np.sqrt(self.effective_size(patients)) / CONCORDANCE_SPREAD)
 
     def stretch(self, validation_scores: Floats) -> float:
         """Return the factor that puts a mean of several models' scores back on the common scale."""
@@ -57,6 +69,7 @@ class CoxObjective(Objective):
     """Cox's partial likelihood with Efron's ties, for each event. Risks are standardised on the validation patients."""
 
     def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome)
         time, event = outcome.values.T
         # In the order of this key each risk set is a prefix, and the events of one time are a run at its end.
         self._keys = torch.from_numpy(2 * np.unique(-time, return_inverse=True)[1] + event.astype(np.int64))
@@ -85,8 +98,8 @@ class CoxObjective(Objective):
         scale = torch.where(spread > 1e-6 * centre.abs(), 1 / spread, 0)
         return -centre * scale, scale
 
-    def log_likelihoods(self, losses: Floats, patients: Indices) -> Floats:
-        return -losses * int((self._keys[patients] % 2).sum())
+    def effective_size(self, patients: Indices) -> float:
+        return int((self._keys[patients] % 2).sum())
 
     def stretch(self, validation_scores: Floats) -> float:
         spread = float(validation_scores.std())
@@ -96,7 +109,10 @@ class CoxObjective(Objective):
 class CrossEntropyObjective(Objective):
     """Cross-entropy. The class weights are taken out of the logits again, so that probabilities mean what they say."""
 
+    separated = 0.25
+
     def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome)
         self.labels = torch.tensor(outcome.values, dtype=torch.int64)
         self.outputs = len(outcome.counts())
 
@@ -121,10 +137,10 @@ class CrossEntropyObjective(Objective):
         scale = torch.where(spread > 1e-6, LEAST_SPREAD / spread, 1).clamp(min=1).expand_as(centre)
         return centre * (1 - scale) - self._weights(train, balanced).log().unsqueeze(1), scale
 
-    def log_likelihoods(self, losses: Floats, patients: Indices) -> Floats:
+    def effective_size(self, patients: Indices) -> float:
         """With classes weighing the same, patients count by Kish's effective sample size."""
         counts = np.unique(self.labels[patients].numpy(), return_counts=True)[1]
-        return -losses * len(counts) ** 2 / float(np.sum(1 / counts))
+        return len(counts) ** 2 / float(np.sum(1 / counts))
 
     @staticmethod
     def scores(rescaled: Tensor) -> Tensor:
@@ -136,6 +152,7 @@ class SquaredErrorObjective(Objective):
     """Squared error, in units of the training patients' standard deviation. Scores are in the outcome's own units."""
 
     def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome)
         self._values = torch.tensor(outcome.values, dtype=torch.float32)
 
     def _centre_and_spread(self, train: Tensor) -> tuple[Tensor, Tensor]:
@@ -153,6 +170,10 @@ class SquaredErrorObjective(Objective):
 
     def log_likelihoods(self, losses: Floats, patients: Indices) -> Floats:
         return -len(patients) / 2 * np.log(losses + 1e-12)
+
+    def merit(self, scores: Floats, patients: Indices) -> float:
+        error = np.mean((scores - self._outcome.values[patients]) ** 2)
+        return float(-np.log(max(error, np.finfo(float).tiny)) * np.sqrt(len(patients) / 2))
 
 
 OBJECTIVES: dict[str, type[Objective]] = {

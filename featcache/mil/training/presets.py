@@ -54,6 +54,8 @@ def head_configs(head: HeadSpec, values: Mapping[str, Any], grid: SearchGrid) ->
         ]
     if head.solved:
         return [TrainingConfig(**head.defaults)]
+    if "patience" in {*values, *grid}:
+        values = {**values, "stops_when_separated": False}
     grid = {**{name: choices for name, choices in head.search.items() if name not in values}, **grid}
     candidates = (dict(zip(grid, chosen, strict=True)) for chosen in product(*grid.values()))
     return [_with_patches(TrainingConfig(**{**head.defaults, **values, **candidate})) for candidate in candidates]

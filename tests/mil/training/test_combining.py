@@ -45,14 +45,15 @@ def test_test_patients_decide_nothing_and_validation_patients_decide_the_shares(
     assert [member.share for member in with_other(split.validation).members] != pytest.approx(shares, abs=0.01)
 
 
-def test_a_score_is_the_members_scores_weighed_by_prior_and_likelihood():
+def test_a_score_is_the_members_scores_weighed_by_prior_and_validation():
     bags, table = planted()
     outcome = outcome_of(table, "survival")
     split = rotated_blocks(outcome, repeats=1, seed=0)[0]
     alone = [first_split(bags, outcome, split, only=name) for name in AUTO.members]
     events = outcome.values[split.validation, 1].sum()
+    metrics = [outcome.take(split.validation).metric(model.validation_scores) for model in alone]
     priors = np.log([member.prior for member in AUTO.members.values()])
-    shares = softmax(priors - 0.5 * events * np.array([model.curve.best_loss for model in alone]))
+    shares = softmax(priors + 4 * events**0.5 * np.array(metrics))
     spread = (shares @ [model.validation_scores for model in alone]).std()
     expected = shares @ [model.test_scores for model in alone] / spread
     assert first_split(bags, outcome, split).test_scores == pytest.approx(expected, abs=1e-6)

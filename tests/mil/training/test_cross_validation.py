@@ -174,6 +174,16 @@ def test_each_split_keeps_the_candidate_and_the_epoch_with_its_least_validation_
         assert len(model.curve.validation) == min(30, model.curve.best_epoch + 3)
 
 
+def test_patience_is_short_once_the_classes_are_separated_unless_the_user_set_it():
+    bags, table = planted(strength=0)
+    outcome = outcome_of(table, "binary")
+    bags = MemoryBags.of([bag + np.float16(3) * int(label) for bag, label in zip(bags, outcome.values, strict=True)])
+    for stated, waits in (({}, 4), ({"patience": 12}, 12)):
+        configs = head_configs(HEADS["max"], {"batch_size": 4, "hidden": 8, "learning_rate": 0.5, **stated}, {})
+        (model,) = fit_group(TrainingTask.of(HEADS["max"], outcome, configs, 0), bags, {1: numbered(outcome)[1]})
+        assert len(model.curve.validation) - 1 - model.curve.best_epoch == waits
+
+
 def test_linear_is_scikit_learns_ridge_regression():
     bags, table = planted()
     outcome, means = outcome_of(table, "numeric"), np.array([bag.mean(0, dtype=float) for bag in bags])
