@@ -16,7 +16,7 @@ from featcache_stats.comparison.forecasts import Forecast
 from featcache_stats.comparison.measures import Evaluator
 from featcache_stats.comparison.nested import NestedModels
 from featcache_stats.comparison.roc import operating_point, roc_chart, roc_line, with_band
-from featcache_stats.comparison.wording import capitalised, term_label
+from featcache_stats.comparison.wording import capitalised, score_title, term_label
 from featcache_stats.metrics.predictions import Horizon
 from featcache_stats.outcomes import Outcome
 from featcache_stats.resampling import Interval
@@ -132,7 +132,7 @@ def of_score(cohort: Cohort, evaluator: Evaluator) -> Iterator[Chart]:
         margin = 0.05 * np.ptp(values)
         limits = (values.min() - margin, values.max() + margin)
         title = capitalised(cohort.subject)
-        yield LineChart("scatter", caption, title, capitalised(cohort.score_label), "Observed", lines, limits)
+        yield LineChart("scatter", caption, title, capitalised(score_title(cohort)), "Observed", lines, limits)
 
 
 def _calibration(outcome: Outcome, horizon: Horizon, risks: Sequence[tuple[str, Floats]]) -> Chart:

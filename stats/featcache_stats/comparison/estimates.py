@@ -102,7 +102,7 @@ def note_doubts(rows: Sequence[NestedModels], table: pd.DataFrame, hazards: pd.D
         tests = hazards[hazards.covariates == main.label]
         drifting = tests.term[:-1][tests.p_value[:-1] < ALPHA].tolist()
         if drifting or tests.p_value.iloc[-1] < ALPHA:
-            which = examples(map(main.cohort.labels.column, drifting)) or "some covariate"
+            which = " and of ".join(map(main.cohort.labels.phrase, drifting)) or "some covariate"
             notes.add(f"The hazard ratio of {which} seems to change with time, so read it as an average.")
     labels = main.cohort.labels
 

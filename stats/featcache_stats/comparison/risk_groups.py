@@ -13,7 +13,7 @@ from featcache_stats.comparison.cohort import Cohort
 from featcache_stats.comparison.digits import estimate, short
 from featcache_stats.comparison.labels import THIRDS
 from featcache_stats.comparison.reference import Spread
-from featcache_stats.comparison.wording import capitalised
+from featcache_stats.comparison.wording import capitalised, variable_label
 from featcache_stats.levels import sorted_levels
 from featcache_stats.metrics.incidence import CENSORED, EVENT, cumulative_incidence, log_rank
 from featcache_stats.models.terms import is_numeric
@@ -125,7 +125,7 @@ def _chart(
                 times=time[member],
             )
         )
-    name = cohort.labels.column(grouping.variable)
+    name = variable_label(cohort, grouping.variable, is_last=True)
     y_label = capitalised(cohort.endpoint or "free of the event")
     if as_incidence:
         y_label = "Cumulative incidence" + (f" of {cohort.endpoint}" if cohort.endpoint else "")

@@ -39,6 +39,18 @@ def term_label(cohort: Cohort, line: Mapping[str, Any]) -> str:
     return f"{name}, per {line['per'].replace('standard deviation', 'SD')}{contrast}"
 
 
+def score_title(cohort: Cohort) -> str:
+    """Name the score where it stands alone, since a run is often named after its outcome."""
+    return cohort.score_phrase.removeprefix("the ")
+
+
+def variable_label(cohort: Cohort, variable: str, *, is_last: bool) -> str:
+    """Name a variable of the table of the cohort, where the score comes last and may share the outcome's name."""
+    if variable == cohort.outcome.name and not is_last:
+        return cohort.labels.outcome(variable)
+    return score_title(cohort) if variable == cohort.score.name else cohort.labels.column(variable)
+
+
 def level_label(cohort: Cohort, variable: str, level: str) -> str:
     """Name a line of the table of the cohort."""
     return level if level in (MEDIAN, MISSING) else cohort.labels.level(variable, level)

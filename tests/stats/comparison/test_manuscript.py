@@ -70,6 +70,14 @@ def test_what_is_not_known_is_left_to_the_authors(compare, kind):
     assert tripod["12a"][1] == remark["17"][1] == "The authors must answer this."
 
 
+def test_a_score_named_after_its_outcome_has_a_row_of_its_own(compare):
+    table = cohort(60)
+    found = compare(table, scores={"purity": "score"}, target="purity", relabel="purity=tumour purity", manuscript=True)
+    patients = tables_of(found)[0]
+    assert {"Tumour purity", "Score “purity”"} < patients.keys()
+    assert patients["Tumour purity"] != patients["Score “purity”"]
+
+
 def test_the_checklists_have_every_item():
     assert (len(TRIPOD), {int(item[0].rstrip("abcdefg")) for item in TRIPOD}) == (52, set(range(1, 28)))
     assert [int(item[0]) for item in REMARK] == list(range(1, 21))

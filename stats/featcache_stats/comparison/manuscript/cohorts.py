@@ -16,7 +16,7 @@ from featcache_stats.comparison.cohort import Cohort
 from featcache_stats.comparison.describe import EVERY_ROW, MEDIAN, MISSING
 from featcache_stats.comparison.manuscript.document import Grid
 from featcache_stats.comparison.nested import NestedModels
-from featcache_stats.comparison.wording import capitalised, group_label, level_label, reason_label
+from featcache_stats.comparison.wording import capitalised, group_label, level_label, reason_label, variable_label
 
 log = logging.getLogger(__name__)
 
@@ -92,9 +92,11 @@ def _summaries(part: Described, cohort: Cohort, groups: Sequence[str], *, with_o
             levels,
         )
     for line in lines:
-        is_score = is_one_column and line["variable"] == lines[-1]["variable"]
+        is_last = line is lines[-1]
+        is_score = is_one_column and line["variable"] == lines[-1]["variable"] and (is_last or line["level"] != MEDIAN)
         variable = cohort.score.name if is_score else line["variable"]
-        levels = found.setdefault(name_key(variable), (cohort.labels.column(variable), {}))[1]
+        label = variable_label(cohort, variable, is_last=is_last)
+        levels = found.setdefault("(score)" if is_score else name_key(variable), (label, {}))[1]
         cells = [line[group] for group in groups]
         levels[category_key(line["level"])] = level_label(cohort, variable, line["level"]), cells
     return found

@@ -63,6 +63,7 @@ def _context(comparison: Comparison, svgs: dict[str, bytes]) -> dict[str, Any]:
         "group_labels": group_labels(cohort),
         "verdicts": VERDICTS,
         "term_label": partial(wording.term_label, cohort),
+        "variable_label": partial(wording.variable_label, cohort),
         "level_label": partial(wording.level_label, cohort),
         "group_label": partial(wording.group_label, cohort),
         "reason_label": partial(wording.reason_label, cohort),
