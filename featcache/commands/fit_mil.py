@@ -276,7 +276,8 @@ def fit_mil(options: FitOptions) -> FitResult:
 
 def plan_runs(options: FitOptions, *, afresh: bool = False) -> "list[plan.RunPlan]":
     """Read the tables, match them to the cache, select the patches and draw the splits."""
-    feature_sets = [Cache(options.cache).open_set(name) for name in options.features or [None]]
+    cache = Cache(options.cache)
+    feature_sets = [cache.open_set(name) for name in options.features] or [cache.open_set()]
     if len({feature_set.name for feature_set in feature_sets}) < len(feature_sets):
         raise UsageError("--features names one set twice")
     table = patients.read_patients(options)

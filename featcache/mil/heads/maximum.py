@@ -46,7 +46,7 @@ class MaxHead(GroupedHead):
             peaks, winners = masked_peaks(self.project(features, standardisation), mask)
         else:
             weight, bias = self.project.folded(standardisation)
-            peaks, winners = _ProjectedPeaks.apply(features, weight, mask)  # type: ignore[no-untyped-call]
+            peaks, winners = _ProjectedPeaks.apply(features, weight, mask)
             peaks = peaks + bias
         shares = peaks.new_zeros(mask.shape).scatter_add(-1, winners, torch.full_like(peaks, 1 / peaks.shape[-1]))
         return self.output_layer(self.dropped(peaks.relu())), shares

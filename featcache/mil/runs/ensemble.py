@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from torch import Tensor
 
 from featcache.encoders.devices import choose_devices
 from featcache.mil.data.arrays import ArrayBag, array_bag, bags_by_set, in_memory
-from featcache.mil.data.bags import Bags
-from featcache.mil.data.batches import fetch, sample
+from featcache.mil.data.bags import Bags, averaged
+from featcache.mil.data.batches import BagBatch, fetch, sample
 from featcache.mil.data.positions import grid_step
 from featcache.mil.explain.heatmap import PatchHeatmap
 from featcache.mil.explain.scales import ScoreScale, run_scales
@@ -201,11 +202,15 @@ class Ensemble:
             for number in numbers:
                 places.setdefault(number, []).append(place)
 
+        means = cache(averaged)
+
         def work(number: int, sets: Sequence[Bags]) -> tuple[int, Floats]:
             members = self.models[number].members
             scores = []
             for member in members:
                 bags = sets[self.configs[member.candidate].feature_set]
+                if self._spec(member).averages and not self.head.averages:
+                    bags = means(bags)
                 head = self._head(member, bags.device)
                 outputs = whole_bag_outputs(head, bags, np.array([places[number]]))
                 scores.append(scores_of(head, OBJECTIVES[self.loss], outputs)[0])
@@ -277,8 +282,9 @@ class Ensemble:
     def _split_patch_values(self, model: SplitModel, bags: Bags, feature_set: int) -> tuple[Floats, Floats | None]:
         """Weigh the values of a split's heads on one set. Attention is that of the heads that tell patches apart."""
         members = [member for member in model.members if self.configs[member.candidate].feature_set == feature_set]
+        (whole,) = fetch(bags, [sample(bags, np.zeros((1, 1), np.intp), None)])
         scores, attention = zip(
-            *(self._patch_values(self._head(member, bags.device), bags) for member in members), strict=True
+            *(self._patch_values(self._head(member, bags.device), whole) for member in members), strict=True
         )
         shares = np.array([member.share for member in members])
         shares *= sum(member.share for member in model.members) / shares.sum()
@@ -289,9 +295,8 @@ class Ensemble:
         )
 
     @torch.no_grad()
-    def _patch_values(self, head: ScaledHead, bags: Bags) -> tuple[Floats, Floats | None]:
+    def _patch_values(self, head: ScaledHead, whole: BagBatch) -> tuple[Floats, Floats | None]:
         """Score each patch as a bag by itself, and find its attention in the whole bag."""
-        (whole,) = fetch(bags, [sample(bags, np.zeros((1, 1), np.intp), None)])
         attention = head(whole.features, whole.mask, whole.coords)[1]
         outputs = []
         for features in whole.features.transpose(1, 2).split(PATCHES_AT_ONCE, dim=1):

@@ -54,7 +54,7 @@ def weighted(models: Sequence[SplitModel], shares: Floats) -> SplitModel:
         for name, value in {**model.weights, "share": torch.tensor(share, dtype=torch.float64)}.items()
     }
     return replace(
-        models[shares.argmax()],
+        models[int(shares.argmax())],
         weights=weights,
         validation_scores=np.tensordot(shares, [model.validation_scores for model in models], 1),
         test_scores=np.tensordot(shares, [model.test_scores for model in models], 1),
