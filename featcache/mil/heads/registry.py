@@ -60,7 +60,12 @@ _ROWS = (
         averages=True,
     ),
     HeadSpec("max", "featcache.mil.heads.maximum:MaxHead", defaults={"stops_when_separated": True}, drifts=True),
-    HeadSpec("abmil", "featcache.mil.heads.abmil:AttentionHead", defaults={"stops_when_separated": True}, variant_of="Ilse et al.'s ABMIL"),
+    HeadSpec(
+        "abmil",
+        "featcache.mil.heads.abmil:AttentionHead",
+        defaults={"stops_when_separated": True},
+        variant_of="Ilse et al.'s ABMIL",
+    ),
     HeadSpec("transmil", "featcache.mil.heads.transmil:TransMilHead", variant_of="Shao et al.'s TransMIL"),
     HeadSpec(
         "extremes",

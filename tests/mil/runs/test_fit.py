@@ -62,7 +62,7 @@ def test_chius_metrics_equal_scikit_learns(cohort, tmp_path):
 def test_several_labels_read_the_cache_once_and_equal_separate_calls(cohort, tmp_path, monkeypatch, head):
     table = pd.read_csv(cohort["table"]).rename(columns={"subtype": "../sub/type"})
     table.loc[:4, "mutant"] = np.nan
-    (alone,) = fit_mil(cohort["cache"], table=table, **BINARY, head=head, out=tmp_path / "alone").runs
+    (alone,) = fit_mil(cohort["cache"], table=table, **BINARY | {"head": head}, out=tmp_path / "alone").runs
     read, features = [], FeatureSet.features
     monkeypatch.setattr(FeatureSet, "features", lambda self, slide: read.append(slide) or features(self, slide))
     labels = ["mutant", "../sub/type"]

@@ -34,7 +34,7 @@ def both(tmp_path_factory):
     write_set(folder / "cache", "noise", "one", NOISE)
     write_set(folder / "cache", "signal", "two", SIGNAL[:-1])
     call = {"cache": folder / "cache", "table": TABLE, **OUTCOMES["survival"], "out": folder / "run"}
-    call |= QUICK | {"head": "auto", "epochs": 2, "features": ["noise", "signal"]}
+    call |= QUICK | {"head": "auto", "epochs": 1, "l2": 0.1, "features": ["noise", "signal"]}
     return call, featcache.fit_mil(**call)
 
 
