@@ -28,7 +28,7 @@ BATCH_SIZE = 16
 PATIENCE = 2
 VALIDATION_PATCHES = 16  # of each patient, evenly spaced
 # The second round's share of the first's learning rates. Its patches are those that already look like their label,
-# mostly by stain or cell size, and at the full rate the encoder unlearns the signal to fit them.
+# often by chance, and at the full rate the encoder unlearns the signal to fit them.
 RETRAINING_SHARE = 0.1
 
 log = logging.getLogger(__name__)
