@@ -46,10 +46,10 @@ def main() -> None:
         featcache.fit_mil(cache, table=table, time="os_days", event="os_event", repeats=arguments.repeats, out=run)
         result = featcache.compare_clinical(
             table=table,
-            scores={"score": run},
+            scores=[{"score": run}],
             covariates=covariates,
             categorical="grade",
-            relabel={"score": "the slide score"},
+            relabel=["score=the slide score"],
             out=arguments.out / "comparisons" / cohort,
         )
         alone, row = result.rows
