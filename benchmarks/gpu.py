@@ -21,6 +21,7 @@ from benchmarks.extraction_loops import network_rate
 from benchmarks.extraction_slides import FOLDER, slide, small_slides
 from benchmarks.parts import Row, run_parts
 from featcache.cache.store import Cache
+from featcache.encoders.spec import IMAGENET_MEAN, IMAGENET_STD
 from featcache.extraction.pipeline import MAX_DECODERS
 from featcache.patches.cutting import Cut
 from featcache.patches.hardware_jpeg import HardwareJpeg
@@ -40,6 +41,7 @@ def untrained(architecture: str) -> Path:
         folder.mkdir(parents=True)
         torch.manual_seed(0)
         save_file(timm.create_model(architecture, num_classes=0).state_dict(), folder / "model.safetensors")
+        (folder / "featcache.json").write_text(json.dumps({"mean": IMAGENET_MEAN, "std": IMAGENET_STD}))
         (folder / "config.json").write_text(json.dumps({"architecture": architecture, "num_classes": 0}))
     return folder
 

@@ -138,6 +138,7 @@ def test_a_timm_model_that_is_not_on_the_hub_is_fetched_once_by_timm(tmp_path, m
     elsewhere = replace(timm.get_pretrained_cfg("test_resnet"), hf_hub_id=None, url=(tmp_path / "weights.pth").as_uri())
     monkeypatch.setitem(timm.models._registry._model_pretrained_cfgs, "test_resnet.r160_in1k", elsewhere)
     monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "assets"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))  # which may hold the real one
     monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
     spec, patches = resolve("test_resnet"), tissue_patches(1, 64)
     monkeypatch.delattr(timm, "get_pretrained_cfg")
