@@ -1,3 +1,3 @@
 """Clinical tables, outcomes, models and reports. Imports neither torch, zarr nor featcache."""
 
-__version__ = "0.1.0.dev0"
+__version__ = "0.2.0.dev0"
