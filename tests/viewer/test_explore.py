@@ -91,7 +91,7 @@ def test_each_class_of_several_has_its_scores(tmp_path):
     names = [f"p{number}" for number in range(24)]
     write_cache(tmp_path / "c", names, [two_kinds(6, number % 3 * 3, number) for number in range(24)])
     table = pd.DataFrame({"patient_id": names, "subtype": ["a", "b", "c"] * 8})
-    fit_mil(tmp_path / "c", table=table, **OUTCOMES["multiclass"], **QUICK, head="mean", out=tmp_path / "run")
+    fit_mil(tmp_path / "c", table=table, **OUTCOMES["multiclass"], **QUICK, out=tmp_path / "run")
     result = explore(tmp_path / "c", run=tmp_path / "run", morphologies=2, out=tmp_path / "out")
     assert result.morphologies.filter(like="score_").sum(axis=1).tolist() == pytest.approx([1, 1])
     shown = [cell.text.replace("−", "-") for cell in soup(result).select("#morphologies tbody tr")[0].select("td")[-3:]]

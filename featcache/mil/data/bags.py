@@ -145,6 +145,9 @@ def averaged(bags: Bags) -> Bags:
     """Replace each bag by one patch, its mean."""
     if bags.sizes.max() == 1:
         return bags
+    # Filled in place: small results kept between large temporaries would stop the heap from being reused.
+    means = torch.empty(len(bags.sizes), bags.width, device=bags.device)
     with torch.no_grad():
-        means = torch.stack([features.mean(0) for features in bags.whole()])
+        for place, features in enumerate(bags.whole()):
+            means[place] = features.mean(0)
     return MemoryBags(means, [1] * len(means), bags.device)

@@ -106,7 +106,7 @@ def solve(
 
     outputs = network.output_layer(_reach(head, network, bags, validation, config.patches)[None])
     validated = torch.tensor(validation, device=bags.device)
-    losses = np.array([loss(2**power * outputs, validated).item() for power in LOG2_FACTORS])
+    losses = np.array([loss(float(2**power) * outputs, validated).item() for power in LOG2_FACTORS])
     best = np.argmax(objective.log_likelihoods(losses, validation[0]) - (LOG2_FACTORS / PRIOR_SPREAD) ** 2 / 2)
-    head.inverse_temperature.fill_(2 ** LOG2_FACTORS[best])
+    head.inverse_temperature.fill_(float(2 ** LOG2_FACTORS[best]))
     return head, [LearningCurve([loss(network.output_layer(reach[None]), trained_on).item()], [losses[best].item()])]

@@ -191,15 +191,21 @@ def fit_splits(
     """Yield the model of each split as it is finished. `bags` may be those of each of several feature sets."""
     sets = [bags] if isinstance(bags, Bags) else bags
     jobs = _jobs(task, sets, splits)
-    slow = [job for job in jobs if job.task.needs_only_means == task.needs_only_means]
+
+    def is_timed(job: Job) -> bool:
+        """Only like steps can be counted: those on patches if there are any, and else those on means."""
+        return not job.task.head.solved and job.task.needs_only_means == task.needs_only_means
+
     timer = TrainingTimer(
-        (config, len(job.splits[min(job.splits)].train)) for job in slow for config in job.task.configs
+        (config, len(job.splits[min(job.splits)].train))
+        for job in filter(is_timed, jobs)
+        for config in job.task.configs
     )
 
     def work(job: Job, check_cancelled: Callable[[], None] = lambda: None) -> list[SplitModel]:
         def step() -> None:
             check_cancelled()
-            if job.task.needs_only_means == task.needs_only_means:
+            if is_timed(job):
                 timer.step()
 
         models = fit_group(job.task, job.bags, job.splits, step)

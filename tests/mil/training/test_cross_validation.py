@@ -208,5 +208,6 @@ def test_a_gpu_gives_the_scores_of_the_cpu(head, kind):
     outcome = outcome_of(table, kind)
     # In one batch of all patients a centred outcome's gradient is rounding error, which Adam makes a full step.
     task, splits = task_for(outcome, head, {"epochs": 1, "dropout": 0.2, "batch_size": 8}), numbered(outcome)
+    splits = groups(task, MemoryBags.of(bags), splits)[0]
     cpu, gpu = (fit_group(task, MemoryBags.of(bags, torch.device(each)), splits)[0] for each in ("cpu", "cuda"))
     assert gpu.test_scores == pytest.approx(cpu.test_scores, abs=0.02)
