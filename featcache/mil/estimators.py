@@ -11,11 +11,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from featcache.encoders.devices import choose_devices
 from featcache.mil.data.arrays import array_bags, in_memory
 from featcache.mil.explain.heatmap import PatchHeatmap
 from featcache.mil.heads.own import given_head
 from featcache.mil.runs.ensemble import Ensemble
+from featcache.mil.sources import device_for
 from featcache.mil.training.cross_validation import TrainingTask, fit_splits, pooled
 from featcache.mil.training.parameters import SplitCounts, TrainingValues, checked_grid
 from featcache.mil.training.presets import DEFAULT_OPTIONS, head_configs
@@ -129,7 +129,7 @@ class BagEstimator(BaseEstimator, ABC):
         )
         task = TrainingTask.of(head, outcome, configs, counts.seed)
         bags = in_memory(
-            arrays, choose_devices(self.device)[0],
+            arrays, device_for(head, self.device),
             spatial=False, with_coords=head.uses_coords, only_means=task.needs_only_means,
         )  # fmt: skip
         models = sorted(fit_splits(task, bags, dict(enumerate(splits, 1))), key=lambda model: model.number)

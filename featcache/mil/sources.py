@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import torch
 from torch import Tensor
 
 from featcache.cache.store import FeatureSet
@@ -43,6 +44,12 @@ class Resources:
     memory: float  # GB of features, past which they go to a file in `scratch`
     scratch: Path
     encoder: Any = None  # the folder or module of an encoder to tune, which no run can name
+
+
+def device_for(head: HeadSpec, name: str) -> torch.device:
+    """The device that `name` means. Closed-form heads have not been run on a GPU, so `auto` gives them none."""
+    has_solved_part = head.solved or any(head.member(member).solved for member in head.members)
+    return choose_devices("cpu" if name == "auto" and has_solved_part else name)[0]
 
 
 class BagSource(ABC):
@@ -131,7 +138,7 @@ def open_source(
 
     `other_sets` are those that the patients were gathered with.
     """
-    reader = BagReader(feature_set, patients, choose_devices(resources.device)[0], signatures.offer)
+    reader = BagReader(feature_set, patients, device_for(head, resources.device), signatures.offer)
     if finetuning.finetune:
         yield PixelSource(reader, finetuning, resources.encoder, with_coords=head.uses_coords)
         return

@@ -116,7 +116,7 @@ def _with_holes(tissue: Plane, planes: Planes) -> Plane:
     filled = tissue.copy()
     if not outlines:
         return filled
-    holes = [outlines[index] for index in np.flatnonzero(hierarchy[0, :, 3] >= 0)]
+    holes = [outlines[index] for index in np.flatnonzero(hierarchy[0, :, 3] >= 0).tolist()]
     content = above(planes.purple, _PALE_PURPLE) | above(planes.grain, _FAT_GRAIN)
     content &= at_most(planes.green, 255 - _SHADE)
     for hole in holes:

@@ -11,7 +11,6 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from featcache.encoders.devices import choose_devices
 from featcache.mil.data.arrays import ArrayBag, array_bag, bags_by_set, in_memory
 from featcache.mil.data.bags import Bags, averaged
 from featcache.mil.data.batches import BagBatch, fetch, sample
@@ -20,7 +19,7 @@ from featcache.mil.explain.heatmap import PatchHeatmap
 from featcache.mil.explain.scales import ScoreScale, run_scales
 from featcache.mil.heads.registry import HeadSpec
 from featcache.mil.heads.scaled import ScaledHead
-from featcache.mil.sources import BagSource, FeatureSource
+from featcache.mil.sources import BagSource, FeatureSource, device_for
 from featcache.mil.training.config import TrainingConfig
 from featcache.mil.training.cross_validation import curve_table, scores_of, whole_bag_outputs
 from featcache.mil.training.models import Member, SplitModel
@@ -252,7 +251,7 @@ class Ensemble:
         return self.widths[feature_set]
 
     def _source(self, sets: Sequence[Sequence[ArrayBag]], *, only_means: bool = False) -> BagSource:
-        device = choose_devices(self.device)[0]
+        device = device_for(self.head, self.device)
         needs = {"spatial": self.spatial_order, "with_coords": self.head.uses_coords, "only_means": only_means}
         return FeatureSource([in_memory(bags, device, **needs) for bags in sets])
 

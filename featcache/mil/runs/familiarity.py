@@ -105,8 +105,8 @@ class Familiarity:
         folds = np.random.default_rng(0).permutation(count) % _FOLDS
         parts = []
         for fold in np.unique(folds):
-            ellipsoids = _fit_ellipsoids([samples[row] for row in np.flatnonzero(folds != fold)], count)
-            parts.append(_measures(*ellipsoids, (samples[row] for row in np.flatnonzero(folds == fold))))
+            ellipsoids = _fit_ellipsoids([samples[row] for row in np.flatnonzero(folds != fold).tolist()], count)
+            parts.append(_measures(*ellipsoids, (samples[row] for row in np.flatnonzero(folds == fold).tolist())))
         held_out = np.concatenate(parts)
         weights = 1 / np.maximum(held_out.std(0), 1e-6)
         distances = np.sort(held_out @ weights)

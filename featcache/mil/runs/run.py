@@ -215,7 +215,7 @@ def open_model(path: str | os.PathLike[str], *, device: str = "auto") -> Trained
     """Open a run or a packaged model without a user's own head, which is enough to describe or to copy it."""
     folder = folder_of(user_path(path))
     manifest = folder.manifest()
-    kind = TrainedRun
+    kind: type[TrainedRun] = TrainedRun
     if isinstance(folder, ModelFolder):
         folder.verify()
         kind = PackagedModel
