@@ -74,7 +74,7 @@ def workspace(tmp_path_factory):
     write_slides(folder / "new-slides", {"new-1": 0, "new-2": 1}, size=(900, 480), seed=99)
     (folder / "slides.csv").write_text("path\nslides/patient-001.svs\n")
     featcache.extract(folder / "slides", cache=folder / "cache")
-    cohort = {"table": folder / "clinical.csv", "where": "grade=2", "repeats": 1}
+    cohort = {"table": folder / "clinical.csv", "where": "grade=2", "head": "mean", "repeats": 1}
     featcache.fit_mil(folder / "cache", **cohort, time="months", event="status", out=folder / "runs/survival")
     featcache.fit_mil(folder / "cache", **cohort, label="idh", out=folder / "runs/idh")
     return folder
