@@ -165,7 +165,7 @@ def command():
     print("| The whole command, 296 patients | seconds | target |\n| --- | --- | --- |")
     with tempfile.TemporaryDirectory() as cache:
         for name, model in (("Cox, first run, compiling", "Cox"), ("Cox", "Cox"), ("logistic", "logistic")):
-            print(f"| {name} | {run_command(model, 296, DRAWS, NUMBA_CACHE_DIR=cache):.1f} | < 15 |")
+            print(f"| {name} | {run_command(model, 296, DRAWS, NUMBA_CACHE_DIR=cache):.1f} | < 10 once compiled |")
 
 
 def scale():

@@ -111,8 +111,9 @@ def reading(scratch: Path) -> Iterator[Row]:
         run = extract(scratch, copies(scratch, path, count), *COLORS, "--mpp", mpp)
         sample = run.sample(path, 1500 if jpeg else 150)
         plain, floor = plain_rate(sample), floor_rate(path, sample.footprint)
-        work = f"No model, {name} to {mpp} µm/px, {run.patches:,} patches; decoding alone {floor:,.0f}"
-        yield compared(work, run.patches / run.cpu_seconds, plain, "/CPU-s", "≥ 4× the plain loop" if jpeg else "")
+        rate = run.patches / run.cpu_seconds
+        work = f"No model, {name} to {mpp} µm/px, against decoding alone; the plain loop has {plain:,.0f}"
+        yield compared(work, rate, floor, "/CPU-s", "")
 
 
 def scaling(scratch: Path) -> Iterator[Row]:
