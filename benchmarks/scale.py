@@ -13,9 +13,17 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 DRAWN = 50  # distinct pictures; the other slides are copies that differ in their last bytes
-STUDY = (
-    'slides = "slides"\n[features.colors]\n[cohort]\ntable = "clinical.csv"\n[outcomes.mutation]\nlabel = "mutation"\n'
-)
+SURVIVAL = "--table clinical.csv --time months --event status"
+STUDY = """slides = "slides"
+[features.colors]
+[cohort]
+table = "clinical.csv"
+[outcomes.mutation]
+label = "mutation"
+[fits.mean]
+head = "mean"
+allow_twins = true
+"""
 
 
 def write_cohort(folder: Path, count: int) -> None:
@@ -52,7 +60,7 @@ def measure(count: int) -> Iterator[tuple[str, str]]:
         "`info`": "info cache",
         "`info --page`": "info cache --page page.html",
         "`verify`": "verify cache",
-        "`fit-mil`, `mean`": "fit-mil cache --head mean --table clinical.csv --time months --event status --out run",
+        "`fit-mil`, `mean`": f"fit-mil cache {SURVIVAL} --head mean --allow-twins --out run",
         "`predict`": "predict run cache --out scores.csv",
         "`heatmap`, one slide": "heatmap run cache synthetic-001 --out maps",
         "`package`": "package run --out model",
