@@ -99,3 +99,10 @@ def test_a_hook_is_not_lost():
     block = Block(lambda block, a, b: a + b).eval()
     block.first.register_forward_hook(lambda _, __, values: values + 1e-5)
     assert fuse_convolutions(block, torch.randn(1, 32, 6, 6)) is None
+
+
+def test_a_sum_that_broadcasts_over_the_batch_is_no_residual():
+    block = Block(lambda block, first, second: (first + block.positions) * second).eval().requires_grad_(False)
+    block.positions = nn.Buffer(torch.randn(1, 32, 6, 6))
+    images = torch.randn(3, 32, 6, 6)
+    torch.testing.assert_close(fuse_convolutions(block, images[:1])(images), block(images), atol=1e-3, rtol=0)

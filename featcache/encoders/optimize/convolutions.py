@@ -123,7 +123,8 @@ def fuse_convolutions(network: nn.Module, sample: Tensor, dtype: torch.dtype = t
             node.replace_all_uses_with(node.args[0])
             graph.graph.erase_node(node)
     with torch.no_grad():
-        ShapeProp(graph).propagate(sample[:1])
+        # With one image, a term that is broadcast over the batch would have the shape of a residual.
+        ShapeProp(graph).propagate(torch.cat([sample[:1], sample[:1]]))
         for node in list(graph.graph.nodes):
             conv = _layer(graph, node)
             if type(conv) is nn.Conv2d:
@@ -162,7 +163,7 @@ def _fuse_chain(graph: fx.GraphModule, first: fx.Node, conv: nn.Conv2d, dtype: t
         pool = _layer(graph, following())
         chain.append(following())
 
-    fused = _fastest_conv(conv, _shape(inputs[0]), dtype, relu=relu)
+    fused = _fastest_conv(conv, (1, *_shape(inputs[0])[1:]), dtype, relu=relu)
     graph.add_submodule(f"fused_{first.name}", PooledConv(fused, pool) if pool else fused)
     with graph.graph.inserting_after(chain[-1]):
         replacement = graph.graph.call_module(f"fused_{first.name}", tuple(inputs))
