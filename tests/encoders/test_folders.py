@@ -97,6 +97,27 @@ def test_register_tokens_are_never_dropped(tmp_path, extra):
     np.testing.assert_allclose(embed(tmp_path, PATCHES), model(images).pooler_output, atol=1e-5)
 
 
+def test_a_masked_autoencoder_sees_the_whole_patch(tmp_path):
+    save_transformers(tmp_path, "ViTMAE")
+    unmasked = transformers.ViTMAEModel.from_pretrained(tmp_path, mask_ratio=0.0).requires_grad_(False)
+    np.testing.assert_allclose(embed(tmp_path, PATCHES), unmasked(normalised(PATCHES))[0][:, 0], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "preprocessor",
+    [
+        {"image_mean": 0.5, "image_std": 0.25},
+        {"image_mean": [0.5] * 3, "image_std": [0.25] * 3, "do_normalize": False},
+        {"image_mean": [0.5] * 3, "image_std": [0.25] * 3, "rescale_factor": 1 / 127.5},
+    ],
+)
+def test_pixels_are_normalised_as_by_transformers_own_preprocessor(tmp_path, preprocessor):
+    model = save_transformers(tmp_path)
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(preprocessor))
+    images = transformers.ViTImageProcessor(do_resize=False, **preprocessor)(list(PATCHES), return_tensors="pt")
+    np.testing.assert_allclose(embed(tmp_path, PATCHES), model(**images).pooler_output, atol=1e-5)
+
+
 def test_a_model_with_code_of_its_own_is_refused(tmp_path):
     save_transformers(tmp_path, auto_map={"AutoModel": "code.Model"})
     with pytest.raises(DataError, match="auto_map"):

@@ -1,10 +1,11 @@
 """transformers' models. Code in a model's folder is never run."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from featcache.encoders import weights
 from featcache.encoders.loaders.base import ModelFolder, network_digest, whole_tokens
-from featcache.encoders.spec import EncoderSpec
+from featcache.encoders.spec import Color, EncoderSpec
 from featcache_stats.common.deferred import deferred
 from featcache_stats.common.errors import DataError, UsageError, examples, require_extra
 
@@ -18,20 +19,36 @@ else:
 
 # Weights that play no part in embedding an image.
 _UNUSED = ("mask_token", "position_ids")
+# A masked autoencoder would otherwise hide most of each patch, at random.
+_UNMASKED = {"vit_mae": {"mask_ratio": 0.0}}
 
 
 def describe(folder: ModelFolder) -> dict[str, Any]:
     require_extra("transformers", extra="transformers", purpose=f'encoder "{folder.name}"')
     preprocessor = folder.path / weights.PREPROCESSOR
     stated = weights.read_json(preprocessor) if preprocessor.exists() else {}
-    network: list[Any] = [{key: value for key, value in folder.config.items() if key != "transformers_version"}]
+    config = folder.config | _UNMASKED.get(folder.config["model_type"], {})
+    network: list[Any] = [{key: value for key, value in config.items() if key != "transformers_version"}]
     if folder.architecture:
         network.append(folder.architecture)
     return {
         "network": network_digest(network),
         "pooling": "class" if "num_attention_heads" in folder.config else "model",
-        **{key: tuple(stated[f"image_{key}"]) for key in ("mean", "std") if f"image_{key}" in stated},
+        **_normalisation(stated),
     }
+
+
+def _normalisation(preprocessor: dict[str, Any]) -> dict[str, Color]:
+    """The mean and std that a preprocessor's config states, for pixels from 0 to 1."""
+    if preprocessor.get("do_normalize") is False:
+        preprocessor = preprocessor | {"image_mean": 0.0, "image_std": 1.0}
+    white = 255 * (preprocessor.get("rescale_factor") or 1 / 255)
+    found = {}
+    for key in ("mean", "std"):
+        if (stated := preprocessor.get(f"image_{key}")) is not None:
+            values = stated if isinstance(stated, list) else [stated] * 3
+            found[key] = tuple(values if math.isclose(white, 1, rel_tol=1e-4) else [value / white for value in values])
+    return found
 
 
 def build(spec: EncoderSpec, patch_size: int) -> tuple[Any, int]:
@@ -44,7 +61,10 @@ def build(spec: EncoderSpec, patch_size: int) -> tuple[Any, int]:
     model_class: Any = getattr(transformers, spec.architecture or "AutoModel", None)
     if not hasattr(model_class, "from_pretrained"):
         raise DataError(f'encoder "{spec.name}": transformers has no model class "{spec.architecture}"')
-    model, report = model_class.from_pretrained(spec.folder, trust_remote_code=False, output_loading_info=True)
+    changes = _UNMASKED.get(config["model_type"], {})
+    model, report = model_class.from_pretrained(
+        spec.folder, trust_remote_code=False, output_loading_info=True, **changes
+    )
     if spec.pooling != "model":
         model.pooler = None
     if missing := model.state_dict().keys() & set(report["missing_keys"]):
