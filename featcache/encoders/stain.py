@@ -40,5 +40,6 @@ def _macenko(patch: Pixels) -> Pixels:
 
 def _reinhard(patch: Pixels) -> Pixels:
     normalizer: Any = ReinhardNormalizer(backend="numpy")
-    normalizer.target_means, normalizer.target_stds = _TARGET_MEANS, _TARGET_STDS
+    normalizer.target_means = _TARGET_MEANS
+    normalizer.target_stds = _TARGET_STDS
     return normalizer.normalize(patch)

@@ -90,7 +90,8 @@ def _in_smear_range(red: Tensor, green: Tensor, blue: Tensor) -> Tensor:
     """The range lies in the third of the colour circle where blue is strongest, which makes hue one formula."""
     (first_hue, least_saturation, _), (last_hue, _, _) = SMEAR_HSV
     chroma = (blue - torch.minimum(red, green)).clamp(min=1e-6)
-    hue, saturation = (120 + 30 * (red - green) / chroma).round(), (255 * chroma / blue.clamp(min=1)).round()
+    hue = (120 + 30 * (red - green) / chroma).round()
+    saturation = (255 * chroma / blue.clamp(min=1)).round()
     return (
         (blue >= torch.maximum(red, green)) & (hue >= first_hue) & (hue <= last_hue) & (saturation >= least_saturation)
     )

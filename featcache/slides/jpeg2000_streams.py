@@ -2,7 +2,9 @@
 
 import re
 
-_START, _DATA, _END = b"\xff\x4f", b"\xff\x93", b"\xff\xd9"
+_START = b"\xff\x4f"
+_DATA = b"\xff\x93"
+_END = b"\xff\xd9"
 _CONTAINER = b"jP  "
 _SAMPLING = 42  # where the first component's depth and two sampling factors stand, in the SIZ segment
 # Coded data holds no marker above 0xff93, and an arithmetic coder makes no long run of zeros.

@@ -12,7 +12,9 @@ START = b"\xff\xd8"
 END = b"\xff\xd9"
 _ADOBE = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"  # the next byte says RGB (0) or YCbCr (1)
 _APPLICATION = range(0xE0, 0xF0)
-_BASELINE_FRAME, _RESTART_INTERVAL, _SCAN = 0xC0, 0xDD, 0xDA
+_BASELINE_FRAME = 0xC0
+_RESTART_INTERVAL = 0xDD
+_SCAN = 0xDA
 _FRAMES = (_BASELINE_FRAME, 0xC1, 0xC2, 0xC3)
 _FIRST_RESTART = 0xD0
 # Coded tissue has a byte of 255 every few hundred bytes. A disk block of text or of one value has none.

@@ -17,7 +17,7 @@ def test_two_stainings_of_real_tissue_come_together(shared_data, method):
     patches = np.stack([np.array(Image.open(file).convert("RGB")) for file in files])
     pair = patches, restained(patches, (1.5, 1.3, 1.2))
     before = np.abs(np.subtract(*pair, dtype=float)).mean()
-    after = np.abs(np.subtract(*(normalize_stain(each, method) for each in pair), dtype=float)).mean()
+    after = np.abs(np.subtract(*(normalize_stain(patches, method) for patches in pair), dtype=float)).mean()
     assert after < before / 3
 
 

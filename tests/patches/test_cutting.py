@@ -56,7 +56,9 @@ def flawed(tmp_path):
 
 def finished_both_ways(slide, footprint, method, device):
     coords, sampling = grid(footprint), Sampling(mpp=1, patch_size=112, tissue=method)
-    (plain,), (crops,) = (batches(slide, Cut(footprint, sampling, False, 999, each), coords) for each in (True, False))
+    (plain,), (crops,) = (
+        batches(slide, Cut(footprint, sampling, False, 999, finished), coords) for finished in (True, False)
+    )
     assert np.array_equal(crops.rows, plain.rows)
     finisher = Finisher(sampling, torch.device(device))
     uploaded = finisher.upload(crops.pixels)

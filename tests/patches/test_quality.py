@@ -46,6 +46,6 @@ def test_smear_coverage_is_the_share_in_the_colour_range(shared_data):
 
 def test_a_focus_of_50_parts_real_smears_from_blurred_copies(shared_data):
     # The fields state no scale; their red cells, of about 7.5 µm, span about 15 pixels after this reduction.
-    fields = np.stack([np.asarray(Image.fromarray(each).reduce(7)) for each in squares(shared_data.glob("smears/*"))])
+    fields = np.stack([np.asarray(Image.fromarray(field).reduce(7)) for field in squares(shared_data.glob("smears/*"))])
     blurred = np.stack([cv2.GaussianBlur(field, (0, 0), 1.5) for field in fields])
     assert measure(blurred, smear=True)["focus"].max() < 50 < measure(fields, smear=True)["focus"].min()

@@ -77,7 +77,9 @@ def overwrite_tag(path, name, value, page=0):
 def drop_tiles(path, indices, page=0):
     """Leave tiles out, as scanners do with empty glass."""
     for name in ("TileOffsets", "TileByteCounts"):
-        overwrite_tag(path, name, lambda values: [0 if at in indices else each for at, each in enumerate(values)], page)
+        overwrite_tag(
+            path, name, lambda values: [0 if at in indices else value for at, value in enumerate(values)], page
+        )
 
 
 def corrupt_tile(path, index, how="noise", page=0):
