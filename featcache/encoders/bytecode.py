@@ -26,8 +26,10 @@ def global_names(code: CodeType) -> set[str]:
 
 
 def written_names(code: CodeType) -> set[str]:
-    """Names that it assigns to or changes in place, as in `calls += 1`, `seen.append(x)` and `outputs[key] = x`."""
+    """Outside names that it assigns to or changes, as in `calls += 1`, `seen.append(x)` and `outputs[key] = x`."""
     steps = [step for part in nested_codes(code) for step in dis.get_instructions(part)]
+    # A local variable that a comprehension or an inner function reads is stored as a closure's is.
+    steps = [step for step in steps if "DEREF" not in step.opname or step.argval in code.co_freevars]
     assigned = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")}
     # A change and the name that it is made through start at the same place in the source.
     changes = {_start(step) for step in steps if _is_change(step)} - {(None, None)}

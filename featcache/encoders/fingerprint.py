@@ -40,6 +40,15 @@ def hash_structure(module: nn.Module) -> str:
     return hashlib.sha256(repr(_layers(module) + _Surroundings(module).describe()).encode()).hexdigest()[:16]
 
 
+def is_stateful(module: nn.Module) -> bool:
+    """Whether a forward pass may store something outside itself, as a hook that taps a layer does."""
+    if any(layer._forward_hooks or layer._forward_pre_hooks for layer in module.modules()):
+        return True
+    surroundings = _Surroundings(module)
+    surroundings.describe()
+    return bool(surroundings.written)
+
+
 def _bytes_of(tensor: Tensor) -> memoryview:
     return tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data
 
@@ -59,6 +68,13 @@ def _layers(module: nn.Module) -> list[Any]:
 
 def _is_plain(value: Any) -> bool:
     return all(map(_is_plain, value)) if isinstance(value, tuple | list) else isinstance(value, int | float | str)
+
+
+def _is_other_constant(value: Any) -> bool:
+    """Whether a constant holds a setting but is not plain, as the index in `tokens[..., 0]` does."""
+    if isinstance(value, tuple):
+        return not _is_plain(value) and any(_is_plain(part) or _is_other_constant(part) for part in value)
+    return isinstance(value, frozenset | bytes | slice)
 
 
 def _instructions(code: CodeType) -> tuple[Any, ...]:
@@ -89,7 +105,7 @@ class _Surroundings:
         self._classes = {base for layer in module.modules() for base in type(layer).__mro__}
         self._own_packages = set(map(_package, self._classes))
         self._mentioned = set(_ENTRY_METHODS)
-        self._written: set[str] = set()
+        self.written: set[str] = set()
         # Each value is kept beside its digest, so that its id is not used again.
         self._seen: dict[int, tuple[Any, str]] = {}
         self._depth = 0
@@ -98,12 +114,15 @@ class _Surroundings:
         """Each pass may meet code that names further attributes, so they go on until none does."""
         while True:
             self._seen.clear()
-            known = len(self._mentioned) + len(self._written)
+            known = len(self._mentioned) + len(self.written)
             found = [(name, *part) for name, layer in self._module.named_modules() for part in self._of_layer(layer)]
-            if len(self._mentioned) + len(self._written) == known:
+            if len(self._mentioned) + len(self.written) == known:
                 return found
 
     def _of_layer(self, layer: nn.Module) -> Iterator[tuple[str, Any]]:
+        if isinstance(layer, torch.jit.ScriptModule) and layer._c._has_method("forward"):
+            code, constants = layer.code_with_constants
+            yield "TorchScript", self._value([code, constants.const_mapping])
         for kind in ("_forward_pre_hooks", "_forward_hooks"):
             yield from ((kind, self._value(hook)) for hook in getattr(layer, kind).values() if self._is_added(hook))
         library_bases = [base for base in type(layer).__mro__ if not self._is_own(base)]
@@ -116,7 +135,7 @@ class _Surroundings:
                 yield name, described
         for base in type(layer).__mro__:
             for name, value in vars(base).items():
-                if name in _BOOKKEEPING or name in self._written or value is None:
+                if name in _BOOKKEEPING or name in self.written or value is None:
                     continue
                 if not self._is_own(base):
                     # A library's method that the user has replaced in its class.
@@ -155,7 +174,7 @@ class _Surroundings:
         mentioned = mentioned_names(code)
         written = written_names(code)
         self._mentioned |= mentioned
-        self._written |= written
+        self.written |= written
         outside = {name: function.__globals__[name] for name in global_names(code) & function.__globals__.keys()}
         for name, value in list(outside.items()):
             if isinstance(value, ModuleType) and self._is_own(value):
@@ -176,7 +195,7 @@ class _Surroundings:
         if any(default is not None for default in defaults):
             found.append(self._value(defaults))
         constants = [constant for part in nested_codes(code) for constant in part.co_consts]
-        return found + [self._value(constant) for constant in constants if isinstance(constant, frozenset | bytes)]
+        return found + [self._value(constant) for constant in constants if _is_other_constant(constant)]
 
     def _is_import(self, name: str, value: Any) -> bool:
         is_named = callable(value) and getattr(value, "__name__", None) == name.rpartition(".")[2]
@@ -232,7 +251,7 @@ class _Surroundings:
             case FunctionType() if self._is_own(value):
                 return _instructions(value.__code__), self._context(value)
             case type() if self._is_own(value) and not self._is_layer_class(value):
-                used = (self._mentioned - self._written) & vars(value).keys()
+                used = (self._mentioned - self.written) & vars(value).keys()
                 return value.__name__, [(name, self._value(vars(value)[name])) for name in sorted(used)]
             case type() | ModuleType():
                 return value.__name__

@@ -14,12 +14,13 @@ from featcache.encoders.loaders.base import ModelFolder
 from featcache.encoders.loaders.registry import LOADERS
 from featcache.encoders.pooling import POOLINGS
 from featcache.encoders.registry import REGISTRY, Entry, find_entry
-from featcache.encoders.spec import Color, EncoderSpec
+from featcache.encoders.spec import MAX_NORMALISATION, EncoderSpec
 from featcache_stats.common.errors import DataError, suggestion
 
 SETTINGS = "featcache.json"
 
-_Positive = Annotated[float, Field(gt=0)]
+_Mean = Annotated[float, Field(le=MAX_NORMALISATION)]
+_Std = Annotated[float, Field(gt=0, le=MAX_NORMALISATION)]
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +34,10 @@ class _FolderSettings:
     encoder: str | None = None
     architecture: str | None = None
     pooling: str | None = None
-    mpp: _Positive | None = None
+    mpp: Annotated[float, Field(gt=0)] | None = None
     patch_size: Annotated[int, Field(gt=0)] | None = None
-    mean: Color | None = None
-    std: tuple[_Positive, _Positive, _Positive] | None = None
+    mean: tuple[_Mean, _Mean, _Mean] | None = None
+    std: tuple[_Std, _Std, _Std] | None = None
 
 
 def from_local_folder(folder: Path) -> EncoderSpec:

@@ -1,9 +1,20 @@
 """A user's own torch module as an encoder."""
 
+from dataclasses import replace
+from typing import Any
+
 from torch import nn
 
 from featcache.encoders.fingerprint import hash_state, hash_structure
-from featcache.encoders.spec import IMAGENET_MEAN, IMAGENET_STD, USUAL_MPP, USUAL_PATCH_SIZE, Color, EncoderSpec
+from featcache.encoders.spec import (
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    MAX_NORMALISATION,
+    USUAL_MPP,
+    USUAL_PATCH_SIZE,
+    Color,
+    EncoderSpec,
+)
 from featcache_stats.common.errors import UsageError
 
 
@@ -46,6 +57,8 @@ def from_module(
     if not isinstance(module, nn.Module):
         raise UsageError(f"an encoder is a name, a folder or a torch module, not {type(module).__name__}")
     stated = getattr(module, "pretrained_cfg", {})
+    mean = _colour("mean", stated.get("mean", IMAGENET_MEAN) if mean is None else mean, above=-MAX_NORMALISATION)
+    std = _colour("std", stated.get("std", IMAGENET_STD) if std is None else std, above=0)
     return EncoderSpec(
         name=name or type(module).__name__.strip("_").lower(),
         library="module",
@@ -53,7 +66,23 @@ def from_module(
         network=hash_structure(module),
         mpp=mpp,
         patch_size=patch_size,
-        mean=tuple(mean or stated.get("mean", IMAGENET_MEAN)),  # type: ignore[arg-type]
-        std=tuple(std or stated.get("std", IMAGENET_STD)),  # type: ignore[arg-type]
+        mean=mean,
+        std=std,
         module=module,
     )
+
+
+def rehashed(spec: EncoderSpec) -> EncoderSpec:
+    """The spec of a module as it is now. It may have been trained or edited since it was described."""
+    return replace(spec, weights=hash_state(spec.module), network=hash_structure(spec.module))
+
+
+def _colour(name: str, given: Any, *, above: float) -> Color:
+    values = given.tolist() if hasattr(given, "tolist") else given
+    if (
+        not isinstance(values, list | tuple)
+        or len(values) != 3
+        or not all(above < value <= MAX_NORMALISATION for value in values)
+    ):
+        raise UsageError(f"{name} must be three numbers for pixels from 0 to 1, as (0.5, 0.5, 0.5) is, not {values}")
+    return tuple(values)

@@ -2,16 +2,22 @@
 
 import copy
 import pickle
+import threading
+from contextlib import nullcontext
 from typing import Self
 
 import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from featcache.encoders.fingerprint import is_stateful
 from featcache.encoders.loaders.registry import LOADERS
 from featcache.encoders.pooling import POOLINGS
 from featcache.encoders.spec import EncoderSpec
 from featcache_stats.common.errors import DataError, UsageError
+
+# One for all networks, since the copies of a module share whatever its closures and globals hold.
+_one_at_a_time = threading.RLock()
 
 
 class Network(nn.Module):
@@ -23,6 +29,8 @@ class Network(nn.Module):
         self.pooling = POOLINGS[spec.pooling]
         self.side = side
         self.resizes = side != patch_size
+        # Two threads in such a module would take each other's features.
+        self.stateful = spec.module is not None and is_stateful(spec.module)
         self.shift = nn.Buffer(255 * torch.tensor(spec.mean), persistent=False)
         self.scale = nn.Buffer(1 / (255 * torch.tensor(spec.std)), persistent=False)
 
@@ -31,7 +39,8 @@ class Network(nn.Module):
         images = (pixels - self.shift).mul_(self.scale).permute(0, 3, 1, 2)
         if self.resizes:
             images = nn.functional.interpolate(images, size=(self.side, self.side), mode="bicubic")
-        return self.pooling.pool(self.backbone, images)
+        with _one_at_a_time if self.stateful else nullcontext():
+            return self.pooling.pool(self.backbone, images)
 
     def with_backbone(self, backbone: nn.Module) -> Self:
         """The same normalisation and pooling around another backbone."""
@@ -77,7 +86,7 @@ def _width(network: Network, spec: EncoderSpec, patch_size: int) -> int:
     count = 1 if spec.module is None else 2
     try:
         features = network(torch.zeros(count, patch_size, patch_size, 3))
-    except (RuntimeError, AssertionError, AttributeError, TypeError, ValueError) as error:
+    except (RuntimeError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise UsageError(f'encoder "{spec.name}" fails on patches of {patch_size} px: {_brief(error)}') from None
     if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != count:
         found = f"shape {tuple(features.shape)}" if isinstance(features, Tensor) else f"a {type(features).__name__}"

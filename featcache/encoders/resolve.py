@@ -36,7 +36,7 @@ def resolve(source: Any, *, stain: Stain = "none", pooling: str | None = None) -
     repository, a torch module or a spec. A name wins over a folder of the same name; write `./name` for the folder.
     """
     if isinstance(source, EncoderSpec):
-        spec = source
+        spec = source if source.module is None else modules.rehashed(source)
     elif isinstance(source, str | os.PathLike):
         spec = _from_text(os.fspath(source).strip())
     else:

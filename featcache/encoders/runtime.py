@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from queue import SimpleQueue
@@ -29,18 +30,22 @@ log = logging.getLogger(__name__)
 
 
 class CpuEncoder(Encoder):
-    """One single-threaded stream for each calling thread, which beats torch's own threading."""
+    """One single-threaded stream for each calling thread, which beats torch's own threading.
+
+    A stateful module takes one batch at a time, so it gets one stream with all of torch's threads.
+    """
 
     def __init__(self, spec: EncoderSpec, patch_size: int, precision: Precision = "auto") -> None:
         super().__init__(spec)
         self.batch_size = scaled_batch(_CPU_BATCH, patch_size)
         self._threads = torch.get_num_threads()
-        with self._single_threaded(), exact_float32:
+        with self._on_threads(1), exact_float32:
             network, self.width = build_network(spec, patch_size)
             sample = _noise(1, patch_size)
             rounded = self._in_bfloat16(network, sample) if precision == "bfloat16" else None
             self._network = rounded or in_float32(network, sample)
         self.precision = "bfloat16" if rounded else "float32"
+        self._only_stream = ThreadPoolExecutor(1, "stateful") if network.stateful else None
 
     def _in_bfloat16(self, network: Network, sample: Tensor) -> nn.Module | None:
         """It is never the default, since it moves a model's scores by over a hundredth of their spread."""
@@ -53,15 +58,20 @@ class CpuEncoder(Encoder):
         return rounded
 
     def _run(self, patches: Patches, draws: Tensor | None = None) -> Features:
-        with self._single_threaded(), exact_float32, torch.inference_mode():
+        if self._only_stream:
+            return self._only_stream.submit(self._embed, patches, draws, self._threads).result()
+        return self._embed(patches, draws, threads=1)
+
+    def _embed(self, patches: Patches, draws: Tensor | None, threads: int) -> Features:
+        with self._on_threads(threads), exact_float32, torch.inference_mode():
             batches = _batches(_as_tensor(patches), draws, self.batch_size, torch.device("cpu"))
-            return torch.cat([self._network(batch) for batch in batches]).float().numpy()
+            return _features(self._network, batches).numpy()
 
     @contextmanager
-    def _single_threaded(self) -> Iterator[None]:
+    def _on_threads(self, count: int) -> Iterator[None]:
         # Asking first makes torch set this thread up now, and not later from the count that another thread restored.
         torch.get_num_threads()
-        torch.set_num_threads(1)
+        torch.set_num_threads(count)
         try:
             yield
         finally:
@@ -136,7 +146,7 @@ class AcceleratorEncoder(Encoder):
             try:
                 batches = _batches(pixels, draws, size, lane.device)
                 with exact_float32 if network is lane.full else nullcontext():
-                    return fetched(torch.cat([network(batch).float() for batch in batches]))
+                    return fetched(_features(network, batches))
             except RuntimeError as error:
                 # MPS raises no OutOfMemoryError.
                 if "out of memory" not in str(error):
@@ -160,6 +170,11 @@ def _noise(count: int, patch_size: int) -> Tensor:
 
 def _as_tensor(patches: Patches) -> Tensor:
     return patches if isinstance(patches, Tensor) else torch.from_numpy(np.require(patches, requirements=["C", "W"]))
+
+
+def _features(network: nn.Module, batches: Iterator[Tensor]) -> Tensor:
+    # A module that ends in `squeeze()` drops the batch's axis for a single patch.
+    return torch.cat([torch.atleast_2d(network(batch)).float() for batch in batches])
 
 
 def _batches(pixels: Tensor, draws: Tensor | None, size: int, device: torch.device) -> Iterator[Tensor]:

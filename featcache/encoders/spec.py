@@ -13,6 +13,7 @@ Color = tuple[float, float, float]
 
 IMAGENET_MEAN: Color = (0.485, 0.456, 0.406)
 IMAGENET_STD: Color = (0.229, 0.224, 0.225)
+MAX_NORMALISATION = 10  # a larger mean or std was meant for pixels from 0 to 255
 USUAL_MPP = 0.5
 USUAL_PATCH_SIZE = 224
 

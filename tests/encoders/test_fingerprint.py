@@ -105,7 +105,15 @@ def bound(flag):
     return with_attributes(module, forward=MethodType(lambda self, images: pooled(images, flag), module))
 
 
+def with_index(flag):
+    class Net(nn.Module):
+        forward = (lambda self, images: images[..., 0]) if flag else (lambda self, images: images[..., 1])
+
+    return Net()
+
+
 VARIANTS = {
+    "index after an ellipsis": with_index,
     "partial": lambda flag: with_attributes(forward=partial(pooled, normalize=flag)),
     "partial of a library's function": lambda flag: with_attributes(forward=partial(torch.mean, dim=1 + flag)),
     "closure": closing_over,

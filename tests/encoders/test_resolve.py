@@ -101,6 +101,7 @@ def test_a_recipe_leads_back_to_its_encoder_and_to_no_other(tmp_path):
         ("config.json", "{}", "neither timm's"),
         ("featcache.json", '{"mmp": 1}', '"mmp"'),
         ("featcache.json", '{"std": [0, 1, 1]}', '"std"'),
+        ("featcache.json", '{"mean": [124, 116, 104]}', '"mean"'),
         ("featcache.json", '{"encoder": "virchov"}', 'did you mean "virchow"'),
         ("model.safetensors", None, "a model folder needs"),
     ],
