@@ -34,6 +34,10 @@ UNREAD_FORMATS = {
     ".jp2": "plain JPEG 2000",
     ".jpx": "plain JPEG 2000",
 }
+# What Linux, Windows and network drives keep beside the user's files: deleted slides, thumbnails, or nothing readable.
+SYSTEM_FOLDERS = frozenset((
+    "lost+found", "$recycle.bin", "system volume information", "@eadir", "#recycle", "#snapshot", "@recycle",
+))  # fmt: skip
 MRXS_INDEX = "Slidedat.ini"
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 

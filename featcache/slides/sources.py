@@ -120,7 +120,7 @@ def _search(folder: Path, above: frozenset[Path] = frozenset(), *, deep: bool = 
     taken = {file for source in sources for file in source.files}
     companions = formats.Companions([source.path for source in sources])
     for entry in entries:
-        if entry in taken or entry in companions:
+        if entry in taken or entry.name.lower() in formats.SYSTEM_FOLDERS or entry in companions:
             continue
         if not entry.is_dir():
             if entry.suffix.lower() in formats.IMAGE_SUFFIXES:
@@ -146,12 +146,13 @@ def _source(path: Path) -> Source:
                 ".dat files, is missing or incomplete; copy that folder beside it"
             )
     elif suffix in (".vms", ".vmu") and path.exists():
-        named = path.read_bytes()
-        parts = [file for file in _visible(path.parent) if b"=" + os.fsencode(file.name) in named]
+        values = {line.partition(b"=")[2].strip() for line in path.read_bytes().splitlines()}
+        parts = sorted(filter(os.path.isfile, (path.parent / os.fsdecode(value) for value in values)))
     elif suffix == ".dcm" and path.exists():
         series = _dicom_series(path.parent)
-        path, *parts = next((files for files in series if path in files), [path])
-        stem = path.parent.resolve().name if len(series) == 1 else path.stem
+        files = series.get(path, [path])
+        path, *parts = files
+        stem = path.parent.resolve().name if len(files) == len(series) else path.stem
     elif stem.lower().endswith(".ome"):
         stem = stem[: -len(".ome")]
     return Source(_slide_id(stem), path, tuple(parts), fault=fault)
@@ -162,8 +163,8 @@ def _slide_id(stem: str) -> str:
 
 
 @lru_cache(maxsize=1)
-def _dicom_series(folder: Path) -> list[list[Path]]:
-    """Group a folder's DICOM files by slide: each level is a file of its own."""
+def _dicom_series(folder: Path) -> dict[Path, list[Path]]:
+    """For each DICOM file of a folder, all the files of its slide: each level is a file of its own."""
     series: dict[object, list[Path]] = {}
     for path in _visible(folder):
         if path.suffix.lower() == ".dcm":
@@ -173,7 +174,7 @@ def _dicom_series(folder: Path) -> list[list[Path]]:
             except (pydicom.errors.InvalidDicomError, AttributeError, OSError, EOFError):
                 key = path  # it fails by itself when it is opened
             series.setdefault(key, []).append(path)
-    return list(series.values())
+    return {path: files for files in series.values() for path in files}
 
 
 def _read_manifest(manifest: Path, folders: Sequence[Path]) -> list[Source]:

@@ -39,8 +39,13 @@ def test_odd_names_are_one_slide_each(tmp_path):
 def test_files_that_belong_to_a_slide_are_not_slides(tmp_path):
     touch(tmp_path, "m.mrxs", "m/Slidedat.ini", "m/Data0000.dat", "m/preview.jpg", "v(0,1).jpg", "other.jpg")
     (tmp_path / "v.vms").write_text("[Virtual Microscope Specimen]\nImageFile=v(0,1).jpg\n")
-    parts = {source.slide_id: [each.name for each in source.parts] for source in find_slides([tmp_path])}
+    parts = {source.slide_id: [part.name for part in source.parts] for source in find_slides([tmp_path])}
     assert parts == {"m": ["Data0000.dat", "Slidedat.ini"], "other": [], "v": ["v(0,1).jpg"]}
+
+
+def test_a_drives_own_folders_are_not_searched(tmp_path):
+    touch(tmp_path, "a.svs", "$RECYCLE.BIN/S-1/$R1.svs", "#recycle/old.svs", "@eaDir/a.svs/THUMB.jpg")
+    assert ids(tmp_path) == ["a"]
 
 
 def test_a_dicom_series_is_one_slide(tmp_path):
@@ -72,7 +77,7 @@ def test_nothing_to_read_is_an_error(tmp_path):
 def test_a_manifest_gives_ids_patients_and_scales_as_typed(tmp_path):
     touch(tmp_path, "s/a.svs")
     (tmp_path / "m.csv").write_text("Path;Slide ID;patient_id;MPP\ns/a.svs;007;NA;0,25\ngone.svs;;1e3;\n")
-    found = [(each.slide_id, each.path, each.patient_id, each.mpp) for each in find_slides([tmp_path / "m.csv"])]
+    found = [(row.slide_id, row.path, row.patient_id, row.mpp) for row in find_slides([tmp_path / "m.csv"])]
     assert found == [("007", tmp_path / "s/a.svs", "NA", 0.25), ("gone", tmp_path / "gone.svs", "1e3", None)]
 
 
