@@ -43,6 +43,11 @@ class Level:
     def rows(self) -> int:
         return -(-self.height // self.tile_height)
 
+    @property
+    def tile_span(self) -> NDArray[np.float64]:
+        """A tile's height and width in level-0 pixels."""
+        return np.array([self.tile_height, self.tile_width], float) * self.downsample
+
 
 class Reader(ABC):
     """An open slide. The constructor takes a path, and raises UnsupportedError for a file of another format."""

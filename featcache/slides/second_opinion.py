@@ -1,10 +1,11 @@
-"""Holding a fast reader to a decoder that shares none of its code, on a few tiles of every level."""
+"""Holding a fast reader to a decoder that shares none of its code, and each level to the next, on a few tiles."""
 
 import io
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import cv2
 import imagecodecs
@@ -15,8 +16,9 @@ from featcache.slides.errors import ReaderError
 from featcache.slides.openslide import OpenSlideReader
 from featcache.slides.reader import Pixels, Position, shrunk
 from featcache.slides.tiff import TiffReader
-from featcache.slides.tiff_level import TiffLevel
+from featcache.slides.tiff_level import TiffLevel, have_same_mean, same_place
 from featcache.slides.tile_codecs import DAMAGE, JPEG_2000, is_colour_jpeg
+from featcache.ycbcr import to_rgb
 
 # Decoders upsample colour in their own ways, and OpenSlide may be off by part of a pixel, so blocks are compared.
 _BLOCK = 8
@@ -26,7 +28,7 @@ Witness = Callable[[Position], Pixels | None]  # decodes a tile, if it can
 
 
 def check_colours(reader: TiffReader) -> None:
-    """Raise ReaderError if another decoder gives other pixels."""
+    """Raise ReaderError if another decoder gives other pixels, or if two levels are in different colour spaces."""
     with ExitStack() as stack:
         openslide = None
         with suppress(ReaderError):
@@ -38,6 +40,21 @@ def check_colours(reader: TiffReader) -> None:
                 ours = None if theirs is None else reader.read_tiles(index, [position], 1)[0]
                 if ours is not None and theirs is not None:
                     _compare(level, position, ours, theirs, name)
+    for finer, coarser in pairwise(reader.tiff_levels):
+        _check_one_colour_space(finer, coarser)
+
+
+def _check_one_colour_space(finer: TiffLevel, coarser: TiffLevel) -> None:
+    """Each level's colour space is judged by itself, and the glass is looked at in one only, so this links the rest."""
+    pictures = same_place(finer, coarser)
+    if pictures is None or have_same_mean(*pictures):
+        return
+    fine, coarse = pictures
+    if have_same_mean(to_rgb(fine), coarse) or have_same_mean(fine, to_rgb(coarse)):
+        raise ReaderError(
+            "two of its levels differ in colour as RGB and YCbCr do, so neither is trusted; "
+            "save it again as an RGB tiled TIFF"
+        )
 
 
 def _witness(level: TiffLevel, openslide: OpenSlideReader | None) -> tuple[str, Witness]:

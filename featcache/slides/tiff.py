@@ -16,11 +16,9 @@ from tifffile import COMPRESSION, TiffFile, TiffFileError
 from featcache.slides.errors import UnsupportedError
 from featcache.slides.reader import Level, Pixels, Position, Reader, shrunk, white
 from featcache.slides.tiff_layout import find_pyramid
-from featcache.slides.tiff_level import TRUNCATED, Planes, TiffLevel
+from featcache.slides.tiff_level import TRUNCATED, Planes, TiffLevel, have_same_mean, same_place
 from featcache.slides.tile_codecs import is_colour_jpeg
 from featcache_stats.common.errors import SlideError
-
-_MOST_DRIFT = 12  # grey levels between the mean colours of one place at two levels
 
 
 class TiffReader(Reader):
@@ -63,8 +61,8 @@ class TiffReader(Reader):
         if index and self._tiff.is_svs:
             # Aperio's encoder at times drops a tile, and may then garble the coarser tile that it makes from it.
             finer, level = self.levels[index - 1 : index + 1]
-            centres = (np.argwhere(~self.present[index - 1]) + 0.5) * _tile_size(finer)
-            rows, columns = np.minimum(centres // _tile_size(level), np.array(present.shape) - 1).astype(int).T
+            centres = (np.argwhere(~self.present[index - 1]) + 0.5) * finer.tile_span
+            rows, columns = np.minimum(centres // level.tile_span, np.array(present.shape) - 1).astype(int).T
             present[rows, columns] = False
         return present
 
@@ -95,9 +93,9 @@ class TiffReader(Reader):
             if any(tile is None for tile in tiles):
                 return None
             strips.append(np.hstack(tiles))
-        corner = np.array(position) * _tile_size(level) - np.array([rows.start, columns.start]) * _tile_size(finer)
+        corner = np.array(position) * level.tile_span - np.array([rows.start, columns.start]) * finer.tile_span
         top, left = np.round(corner / finer.downsample).astype(int)
-        height, width = np.round(_tile_size(level) / finer.downsample).astype(int)
+        height, width = np.round(level.tile_span / finer.downsample).astype(int)
         inside = np.vstack(strips)[top : top + height, left : left + width]
         area = white(height, width)
         area[: inside.shape[0], : inside.shape[1]] = inside
@@ -107,7 +105,7 @@ class TiffReader(Reader):
     @staticmethod
     def _tiles_under(level: Level, position: Position, finer: Level) -> tuple[slice, slice]:
         """The rows and columns of a finer level's tiles that one tile covers."""
-        ratios = _tile_size(level) / _tile_size(finer)
+        ratios = level.tile_span / finer.tile_span
         rows, columns = (
             slice(min(math.floor(place * ratio), count - 1), min(math.ceil((place + 1) * ratio), count))
             for place, ratio, count in zip(position, ratios, (finer.rows, finer.columns), strict=True)
@@ -119,21 +117,7 @@ class TiffReader(Reader):
 
 
 def _have_one_colour(finer: TiffLevel, coarser: TiffLevel) -> bool:
-    """Compare the mean colour of one tile with that of its place in the coarser level."""
-    for position in finer.samples()[:1]:
-        place, corner = np.divmod(position * _tile_size(finer.shape), _tile_size(coarser.shape))
-        fine = finer.decode(finer.stored(position), 1)
-        coarse = coarser.decode(coarser.stored((int(place[0]), int(place[1]))), 1)
-        if fine is None or coarse is None:
-            return False
-        top, left = (corner / coarser.shape.downsample).astype(int)
-        fine = fine[: finer.shape.height, : finer.shape.width]
-        height, width = np.ceil(np.multiply(fine.shape[:2], finer.shape.downsample / coarser.shape.downsample))
-        same_place = coarse[top : top + int(height), left : left + int(width)]
-        return bool(np.abs(fine.mean(axis=(0, 1)) - same_place.mean(axis=(0, 1))).max() <= _MOST_DRIFT)
-    return True
-
-
-def _tile_size(level: Level) -> NDArray[np.float64]:
-    """A tile's height and width in level-0 pixels."""
-    return np.array([level.tile_height, level.tile_width], float) * level.downsample
+    if not finer.samples():
+        return True
+    pictures = same_place(finer, coarser)
+    return pictures is not None and have_same_mean(*pictures)

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from tifffile import PLANARCONFIG, TiffPage
@@ -14,6 +15,7 @@ from featcache.slides.tile_codecs import DAMAGE, JPEG_2000, TileDecoder, tile_de
 from featcache_stats.common.errors import SlideError
 
 TRUNCATED = "the file is cut short or its tile index is damaged; copy or download it again"
+_MOST_DRIFT = 12  # grey levels between the mean colours of one place at two levels
 
 Planes = list[bytes]  # a stored tile: one string of bytes, or one for each colour
 
@@ -87,3 +89,30 @@ class TiffLevel:
         except DAMAGE:
             return False
         return True
+
+
+def same_place(finer: TiffLevel, coarser: TiffLevel) -> tuple[Pixels, Pixels] | None:
+    """Return one place as each of two levels shows it, or None if a tile there is missing or corrupt."""
+    if not (positions := finer.samples()):
+        return None
+    place, corner = np.divmod(positions[0] * finer.shape.tile_span, coarser.shape.tile_span)
+    row, column = place.astype(int).tolist()
+    if row >= coarser.shape.rows or column >= coarser.shape.columns or not coarser.lengths[row, column].all():
+        return None
+    fine = finer.decode(finer.stored(positions[0]), 1)
+    coarse = coarser.decode(coarser.stored((row, column)), 1)
+    if fine is None or coarse is None:
+        return None
+    fine = fine[: finer.shape.height, : finer.shape.width]
+    shared = np.minimum(np.multiply(fine.shape[:2], finer.shape.downsample), coarser.shape.tile_span - corner)
+
+    def part(pixels: Pixels, start: NDArray[np.float64], downsample: float) -> Pixels:
+        top, left = (start / downsample).astype(int)
+        height, width = np.ceil(shared / downsample).astype(int)
+        return pixels[top : top + height, left : left + width]
+
+    return part(fine, np.zeros(2), finer.shape.downsample), part(coarse, corner, coarser.shape.downsample)
+
+
+def have_same_mean(first: Pixels, second: Pixels) -> bool:
+    return bool(np.abs(np.subtract(cv2.mean(first), cv2.mean(second))).max() <= _MOST_DRIFT)

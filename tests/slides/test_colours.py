@@ -7,7 +7,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from featcache.slides import tiff_level
 from featcache.slides.errors import ReaderError
@@ -159,18 +159,38 @@ def test_a_tile_missing_from_a_coarse_level_is_made_from_the_finer_one(tmp_path,
     assert difference(read_level(path, "tiff", 1, shrink), whole).mean() < 2
 
 
+def write_jpeg2000(path, levels, *, compression):
+    """A generic TIFF of bare codestreams, which do not say what their values mean."""
+    with tifffile.TiffWriter(path) as tiff:
+        for level in levels:
+            count = len(level) // 256
+            tiles = [tile for strip in np.vsplit(level, count) for tile in np.hsplit(strip, count)]
+            coded = (imagecodecs.jpeg2k_encode(tile.copy(), codecformat="j2k") for tile in tiles)
+            tiff.write(
+                coded, shape=level.shape, dtype=np.uint8, tile=(256, 256), compression=compression, metadata=None
+            )
+    return path
+
+
 @pytest.mark.parametrize(("conversions", "kept"), [((0, 0), 2), ((1, 1), 2), ((1, 2), 1)])
 def test_levels_that_libvips_converted_twice_are_not_used(tmp_path, conversions, kept):
     pixels = tissue(512, 512, fill=0.6)
-    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
-        for factor, count in zip((1, 2), conversions, strict=True):
-            level = reduced(pixels, factor)
-            for _ in range(count):
-                level = as_ycbcr(level)
-            tiles = [tile for strip in np.vsplit(level, 2 // factor) for tile in np.hsplit(strip, 2 // factor)]
-            coded = (imagecodecs.jpeg2k_encode(tile.copy(), codecformat="j2k") for tile in tiles)
-            tiff.write(coded, shape=level.shape, dtype=np.uint8, tile=(256, 256), compression=33004, metadata=None)
+    levels = [pixels, reduced(pixels, 2)]
+    for index, count in enumerate(conversions):
+        for _ in range(count):
+            levels[index] = as_ycbcr(levels[index])
+    write_jpeg2000(tmp_path / "a.tif", levels, compression=33004)
     with closing(open_slide(tmp_path / "a.tif", "tiff")) as slide:
         assert len(slide.levels) == kept
     for level in range(kept):
         assert difference(read_level(tmp_path / "a.tif", "tiff", level), reduced(pixels, level + 1)).mean() < 2
+
+
+def test_a_level_in_another_colour_space_than_its_neighbour_is_refused(tmp_path):
+    """Level 0 has too little detail to show that it is YCbCr, and the glass is looked at in the other level."""
+    blurred = Image.fromarray(tissue(1024, 1024, fill=0.6)).filter(ImageFilter.GaussianBlur(16))
+    levels = [as_ycbcr(np.asarray(blurred.reduce(factor))) for factor in (1, 4)]
+    with closing(open_slide(write_jpeg2000(tmp_path / "a.tif", levels, compression=33003), "tiff")) as slide:
+        assert [level.colours.ycbcr for level in slide.tiff_levels] == [False, True]
+        with pytest.raises(ReaderError, match="two of its levels"):
+            check_colours(slide)
