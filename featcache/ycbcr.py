@@ -19,8 +19,9 @@ def to_rgb(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 def could_be_ycbcr(pixels: NDArray[np.uint8]) -> bool:
     """Whether the values are colours at all as YCbCr. The RGB values of glass and of pale tissue are not."""
-    rgb = (pixels.reshape(-1, 3) - np.array([0, 128, 128], np.float32)) @ _TO_RGB.T
-    out_of_range = ((rgb < -_MARGIN) | (rgb > 255 + _MARGIN)).any(axis=1)
+    channels = np.ascontiguousarray(pixels.reshape(-1, 3).T)
+    rgb = _TO_RGB @ (channels - np.array([[0], [128], [128]], np.float32))
+    out_of_range = ((rgb < -_MARGIN) | (rgb > 255 + _MARGIN)).any(axis=0)
     return bool(out_of_range.mean() <= _MOST_OUT_OF_RANGE)
 
 
@@ -28,5 +29,5 @@ def looks_like_ycbcr(pixels: NDArray[np.uint8]) -> bool:
     """Whether the values could be YCbCr, and the first channel has most of the detail, as brightness does."""
     if pixels.shape[1] < 2 or not could_be_ycbcr(pixels):
         return False
-    first, *others = np.abs(np.diff(pixels.astype(np.int16), axis=1)).mean(axis=(0, 1))
+    first, *others = cv2.mean(cv2.absdiff(pixels[:, 1:], pixels[:, :-1]))[:3]
     return bool(first >= _LEAST_DETAIL and max(others) <= _MOST_CHROMA_DETAIL * first)

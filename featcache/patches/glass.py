@@ -4,6 +4,8 @@ Bare glass is bright and nearly grey, whatever the stain and the scanner. A deco
 it magenta or salmon, and raises nothing.
 """
 
+from functools import reduce
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -25,9 +27,12 @@ def impossible_glass(overview: NDArray[np.uint8]) -> str | None:
     """Say what is wrong with the glass in an RGB picture of a whole slide, or return None if nothing is."""
     step = -(-max(overview.shape[:2]) // _SIDE)
     pixels = np.ascontiguousarray(overview[::step, ::step])
-    brightest = pixels.max(axis=2)
-    darkest = pixels.min(axis=2)
-    flat = cv2.morphologyEx(pixels, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8)).max(axis=2) <= _FLAT
+    # NumPy reduces along an axis of three many times more slowly than this.
+    channels = cv2.split(pixels)
+    brightest = reduce(np.maximum, channels)
+    darkest = reduce(np.minimum, channels)
+    steps = cv2.morphologyEx(pixels, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8))
+    flat = _between(np.asarray(steps, np.uint8), (0, 0, 0), (_FLAT, _FLAT, _FLAT))
     grey = flat & (darkest >= 150) & (brightest - darkest <= 40)
     # Pure white fills the tiles that a scanner skipped, and so is no evidence that the others are right.
     glass_share = (grey & (darkest < 253)).mean()
