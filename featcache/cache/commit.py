@@ -88,9 +88,8 @@ def commit_slide(folder: Folder, record: SlideRecord, data: SlideData, recipe: s
     record = _completed(record, data, arrays)
     content = _content(record, arrays)
     with claim(folder, content) as ours:
-        old_files = slide_contents(
-            folder
-        ).own  # listed before the claims, so that none is of a writer that we do not see
+        # Listed before the claims, so that none is of a writer that we do not see.
+        old_files = slide_contents(folder).own
         writers = live_claims(folder)
         if set(writers.values()) - {content}:
             raise SlideError("another job is writing other content under the same id; rerun when it has ended")

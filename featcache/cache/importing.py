@@ -203,7 +203,7 @@ def import_folder(
                 records.append(_store(features, *_convert(slide_id, path, slide, slide_mpp)))
                 old_stamp_files += slide.old_stamp
             except SlideError as error:
-                features.record_failure(slide_id, str(error))
+                features.failure_log.add(slide_id, str(error))
                 failures[slide_id] = spelled(str(error))
                 log.warning("%s: %s", path.name, failures[slide_id])
             bar.update()

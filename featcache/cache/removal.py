@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 from featcache.cache.claims import live_claims
 from featcache.cache.folder import Folder
 from featcache.cache.marker import MARKER
+from featcache.cache.names import is_valid_name
 from featcache.cache.ownership import ARRAYS, is_temporary, slide_contents
-from featcache.cache.slide_store import SlideStore, is_valid_name
+from featcache.cache.slide_store import SlideStore
 from featcache_stats.common.errors import DataError, examples, suggestion
 
 
@@ -51,7 +52,7 @@ def _delete_slide(features: SlideStore, slide_id: str) -> list[str]:
     folder = features.folder / slide_id
     contents = slide_contents(folder)
     _delete_own(folder, contents.own)
-    features.clear_failure(slide_id)
+    features.failure_log.clear(slide_id)
     return [f"{features.name}/{slide_id}/{name}" for name in contents.others]
 
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from featcache.cache.failure_log import FailureLog
 from featcache.cache.folder import Folder
 from featcache.cache.marker import MARKER, from_marker, to_marker
+from featcache.cache.names import NAME_RULE, is_valid_name
 from featcache.cache.ownership import has_own_attributes, slide_contents
 from featcache.cache.recipe import Recipe
 from featcache.cache.slide import SlideData, SlideRecord
@@ -27,16 +27,6 @@ else:
     commit = deferred("featcache.cache.commit")
     pixels = deferred("featcache.cache.pixels")
 
-FAILURES = ".failures"
-NAME_RULE = 'must be 1 to 240 bytes of printable text, without slashes, and not start with "." or "__"'
-
-
-def is_valid_name(name: str) -> bool:
-    """Say whether `name` can be that of a set or a slide: one zarr node, inside its parent."""
-    if not name.isprintable() or name == MARKER or name.startswith((".", "__")):
-        return False
-    return 0 < len(name.encode()) <= 240 and not {"/", "\\"} & set(name)
-
 
 @dataclass(frozen=True)
 class SlideStore:
@@ -49,6 +39,10 @@ class SlideStore:
     @property
     def folder(self) -> Folder:
         return self.root / self.name
+
+    @property
+    def failure_log(self) -> FailureLog:
+        return FailureLog(self.root, self.name)
 
     def records(self, slide_ids: Iterable[str] | None = None) -> dict[str, SlideRecord]:
         """Read the records of the finished slides.
@@ -115,7 +109,7 @@ class SlideStore:
         if obstacle := self.obstacle(record.slide_id):
             raise SlideError(obstacle)
         record = commit.commit_slide(self.folder / record.slide_id, record, data, self.recipe.fingerprint)
-        self.clear_failure(record.slide_id)
+        self.failure_log.clear(record.slide_id)
         return record
 
     def amend(self, record: SlideRecord, **changes: Any) -> None:
@@ -283,36 +277,6 @@ class SlideStore:
         record = self.record(slide_id)
         return pixels.KeptPixels(self.whole(record, "pixel_index"), partial(self.read, record, "pixels"))
 
-    @property
-    def _failures(self) -> Folder:
-        return self.root / FAILURES / self.name
-
     def failures(self) -> dict[str, str]:
-        """Map each slide whose last extraction failed to the cause."""
-        names = list(filter(is_valid_name, self._failures.names()))
-        causes = zip(names, map(_cause, self._failures.read_all(names)), strict=True)
-        return {name: cause for name, cause in causes if cause is not None}
-
-    def _may_note(self, slide_id: str) -> bool:
-        if not is_valid_name(slide_id) or (self._failures / slide_id).link_on_the_way():
-            return False
-        stored = self._failures.read(slide_id)
-        return not stored or _cause(stored) is not None
-
-    def record_failure(self, slide_id: str, cause: str) -> None:
-        """Keep the cause for `featcache info`. It must name no folder, since folder names can identify a patient."""
-        if self._may_note(slide_id):
-            self._failures.write_json(slide_id, cause)
-
-    def clear_failure(self, slide_id: str) -> None:
-        if self._failures.read(slide_id) is not None and self._may_note(slide_id):
-            self._failures.delete(slide_id)
-            self._failures.remove_if_empty()
-            (self.root / FAILURES).remove_if_empty()
-
-
-def _cause(stored: bytes | None) -> str | None:
-    with suppress(ValueError):
-        if isinstance(cause := json.loads(stored or b""), str):
-            return cause
-    return None
+        """Map each slide whose last extraction or import failed to the cause."""
+        return self.failure_log.causes()

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Literal
 
 from featcache.cache.folder import Folder, folder_at
 from featcache.cache.marker import MARKER, group_json
+from featcache.cache.names import NAME_RULE, is_valid_name
 from featcache.cache.ownership import has_own_attributes, is_zarr_node
 from featcache.cache.recipe import Recipe, differences
 from featcache.cache.slide import SlideRecord
-from featcache.cache.slide_store import NAME_RULE as NAME_RULE
 from featcache.cache.slide_store import SlideStore
-from featcache.cache.slide_store import is_valid_name as is_valid_name
 from featcache_stats.common.deferred import deferred
 from featcache_stats.common.errors import DamagedSlideError, DataError, UsageError, examples, require_extra, suggestion
 

@@ -18,19 +18,24 @@ log = logging.getLogger(__name__)
 VALUES_AT_ONCE = 32 << 20  # bounds the memory of a check
 
 
-def _damage(features: FeatureSet, record: SlideRecord) -> str | None:
-    """Read every chunk afresh, so that a slide restored from a backup loses its mark."""
-    if not record.shapes:
-        return record.damage
-    unmarked = replace(record, damage=None)
+def damaged_chunk(features: FeatureSet, record: SlideRecord) -> str | None:
+    """Read all of a slide's arrays, a part at a time, and say what is wrong with the first that fails."""
     try:
         for array, (rows, *rest) in record.shapes.items():
             step = max(1, VALUES_AT_ONCE // prod(rest))
             for start in range(0, rows, step):
-                features.read(unmarked, array, [slice(start, start + step)])
+                features.read(record, array, [slice(start, start + step)])
     except DamagedSlideError as error:
         return error.damage
-    return wrong_colours(features, unmarked)
+    return None
+
+
+def _damage(features: FeatureSet, record: SlideRecord) -> str | None:
+    """Check a slide afresh, so that one restored from a backup loses its mark."""
+    if not record.shapes:
+        return record.damage
+    unmarked = replace(record, damage=None)
+    return damaged_chunk(features, unmarked) or wrong_colours(features, unmarked)
 
 
 def _verify_slide(features: FeatureSet, record: SlideRecord) -> str | None:

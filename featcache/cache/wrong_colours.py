@@ -29,7 +29,7 @@ def wrong_colours(features: SlideStore, record: SlideRecord) -> str | None:
     if not _is_suspect(record):
         return None
     try:
-        (encoded,) = features.read(record, "thumbnail", [slice(None)])
+        encoded = features.whole(record, "thumbnail")
     except DamagedSlideError as error:
         return error.damage
     picture = simplejpeg.decode_jpeg(encoded, min_height=_SIDE, min_width=_SIDE)

@@ -39,7 +39,7 @@ def carry_out(pending: Triage, scheduler: Any = None) -> list[SlideResult]:
     for features in sets.values():
         clear_leftovers(features, {hit.record.slide_id for hit in pending.hits if hit.features.name == features.name})
         for slide_id in pending.failures.keys() - pending.untouched:
-            features.record_failure(slide_id, pending.failures[slide_id])
+            features.failure_log.add(slide_id, pending.failures[slide_id])
     for slide_id, cause in pending.failures.items():
         log.warning("%s failed: %s", slide_id, spelled(cause))
     jobs = {job.source.slide_id: job for job in pending.jobs}
@@ -50,7 +50,7 @@ def carry_out(pending: Triage, scheduler: Any = None) -> list[SlideResult]:
             if result.failure:
                 log.warning("%s failed: %s", result.slide_id, spelled(result.failure))
                 for fill in jobs[result.slide_id].fills:
-                    sets[fill.name].record_failure(result.slide_id, result.failure)
+                    sets[fill.name].failure_log.add(result.slide_id, result.failure)
     return results
 
 
@@ -62,7 +62,7 @@ def _settle_hits(pending: Triage) -> None:
         if source.listed and source.patient_id != record.patient_id:
             features.amend(record, patient_id=source.patient_id)
         if record.slide_id in failed[features.name] and record.slide_id not in pending.absent:
-            features.clear_failure(record.slide_id)
+            features.failure_log.clear(record.slide_id)
 
 
 def _with_progress(plan: Plan, jobs: Sequence[Job], scheduler: Any) -> Generator[SlideResult]:

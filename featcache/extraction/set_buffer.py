@@ -1,6 +1,5 @@
 """One slide's arrays for one feature set, from the first batch to the commit."""
 
-import math
 import tempfile
 import threading
 from collections.abc import Mapping
@@ -13,10 +12,10 @@ from numpy.typing import NDArray
 from featcache.cache.pixels import encode_image
 from featcache.cache.slide import SlideData, SlideRecord
 from featcache.cache.store import FeatureSet
+from featcache.cache.verification import damaged_chunk
 from featcache.encoders.base import Encoder, Features, Patches, on_host
 from featcache.extraction.kept_pixels import BestPixels
 from featcache.extraction.plan import WHOLE_FILE, Fill
-from featcache_stats.common.errors import DamagedSlideError
 
 Quality = Mapping[str, NDArray[Any]]
 
@@ -60,7 +59,7 @@ class SetBuffer:
     def take_over(self, slide_id: str) -> None:
         """Start from the sample that the set holds, if its patches are among those wanted and were embedded alike."""
         earlier = self._set.records([slide_id]).get(slide_id)
-        if earlier is None or earlier.source != self._fill.extends or not _is_intact(self._set, earlier):
+        if earlier is None or earlier.source != self._fill.extends or damaged_chunk(self._set, earlier):
             return
         if (earlier.device, earlier.precision) != (self.encoder.device, self.encoder.precision):
             return
@@ -139,29 +138,18 @@ class SetBuffer:
         if earlier and renewable and self._fill.renews == earlier.source and self._is_unchanged(earlier, data):
             # Its arrays stay, so that the runs that were trained on them stay up to date.
             self._set.amend(earlier, **{name: getattr(record, name) for name in _RENEWED})
-            self._set.clear_failure(record.slide_id)
+            self._set.failure_log.clear(record.slide_id)
         elif not (earlier and _is_larger_sample(earlier, record)):
             self._set.commit(record, data)
 
     def _is_unchanged(self, earlier: SlideRecord, data: SlideData) -> bool:
         """Say whether older code had cut these very patches, with these very pixels."""
-        if not _is_intact(self._set, earlier):
+        if damaged_chunk(self._set, earlier):
             return False
         if not np.array_equal(self._set.coords(earlier.slide_id), self._coords[self._arrived]):
             return False
         measured = self._set.quality(earlier.slide_id)
         return all(np.allclose(measured[name], data.quality[name], rtol=1e-5) for name in _PIXEL_MEASURES)
-
-
-def _is_intact(features: FeatureSet, record: SlideRecord) -> bool:
-    try:
-        for name, (rows, *rest) in record.shapes.items():
-            step = max(1, _IN_MEMORY_BYTES // math.prod(rest))
-            for start in range(0, rows, step):
-                features.read(record, name, [slice(start, start + step)])
-    except DamagedSlideError:
-        return False
-    return True
 
 
 def _is_larger_sample(earlier: SlideRecord, record: SlideRecord) -> bool:

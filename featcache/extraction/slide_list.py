@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from featcache.cache.slide_store import NAME_RULE, is_valid_name
+from featcache.cache.names import NAME_RULE, is_valid_name
 from featcache.cache.store import FeatureSet
 from featcache.extraction.plan import EXACT, Job
 from featcache.slides.fingerprint import fingerprint

@@ -15,14 +15,12 @@ from featcache_stats.common.spelling import spelled
 
 if TYPE_CHECKING:
     import pandas as pd
-    import tqdm
 
     from featcache import progress
     from featcache.extraction.plan import SlideResult
     from featcache.extraction.triage import Triage
 else:
     pd = deferred("pandas")
-    tqdm = deferred("tqdm")
     progress = deferred("featcache.progress")
 
 _STAGES = {"storage": "storage", "decoding": "decoding", "model": "the model"}
@@ -112,7 +110,7 @@ class Extraction(Result):
         rest = f"{self.cached:,} already cached, {len(self.failures):,} {'would fail' if self.estimate else 'failed'}"
         if self.estimate is None:
             return [f"Extracted {slides} into {sets} in {_duration(self.seconds)}; {rest}."]
-        size = tqdm.tqdm.format_sizeof(self.estimate.size, "B")
+        size = progress.byte_size(self.estimate.size)
         return [
             f"Would extract {slides} into {sets}; {rest}.",
             f"Estimate: {_duration(self.estimate.seconds)} on this machine, {size} of disk.",

@@ -90,7 +90,7 @@ def test_a_linked_set_is_read_but_never_changed(root, features, other):
     (root / ".failures").symlink_to(other)
     before = snapshot(other)
     np.testing.assert_array_equal(Cache(root).open_set("linked").features("a"), slide_data().features)
-    features.record_failure("a", "blank")
+    features.failure_log.add("a", "blank")
     assert featcache.remove(root, leftovers=True).leftovers == 0
     for what in ({"features": "linked"}, {"slide": "a"}):
         with pytest.raises(DataError, match="linked is a link"):

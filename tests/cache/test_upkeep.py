@@ -49,7 +49,7 @@ def test_remove_takes_names_literally_and_all_or_none(cli, root, features):
 
 def test_removing_a_set_leaves_the_others(cli, root, features):
     features.commit(slide_record(), slide_data())
-    features.record_failure("b", "blank")
+    features.failure_log.add("b", "blank")
     Cache(root).create_set("other", RECIPE).commit(slide_record(), slide_data())
     assert "the set set with 1 slide" in cli("remove", root, "--features", "set").stdout
     assert sorted(path.name for path in root.iterdir()) == ["other", "zarr.json"]
@@ -58,7 +58,7 @@ def test_removing_a_set_leaves_the_others(cli, root, features):
 
 def test_info_counts_and_lists_failures_until_they_are_mended(cli, root, features):
     features.commit(slide_record("a"), slide_data(40))
-    features.record_failure("b", "it is blank")
+    features.failure_log.add("b", "it is blank")
     (found,) = json.loads(cli("info", root, "--json").stdout)["sets"]
     assert (found["patches"], found["dimension"], found["failures"]) == (40, 8, {"b": "it is blank"})
     features.commit(slide_record("b"), slide_data(2))
