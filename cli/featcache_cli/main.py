@@ -1,5 +1,7 @@
 """The `featcache` command: it finds the subcommands and turns the user's mistakes into messages."""
 
+import atexit
+import gc
 import logging
 from importlib import import_module
 from typing import Any
@@ -59,6 +61,9 @@ def main() -> None:
 
     Start with `featcache demo`.
     """
+    # Otherwise the collector walks all of torch's objects, several times as they are imported and again at the exit.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     for package in ("featcache", "featcache_stats"):
         logger = logging.getLogger(package)
         logger.setLevel(logging.INFO)
