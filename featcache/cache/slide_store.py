@@ -15,7 +15,7 @@ from featcache.cache.ownership import has_own_attributes, slide_contents
 from featcache.cache.recipe import Recipe
 from featcache.cache.slide import SlideData, SlideRecord
 from featcache_stats.common.deferred import deferred
-from featcache_stats.common.errors import DamagedSlideError, DataError, SlideError, suggestion
+from featcache_stats.common.errors import DamagedSlideError, DataError, SlideError, UsageError, suggestion
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -63,7 +63,12 @@ class SlideStore:
         >>> list(example_set("cache").records())
         ['slide-1', 'slide-2', 'slide-3']
         """
-        names = list(filter(is_valid_name, self.folder.names() if slide_ids is None else slide_ids))
+        if slide_ids is None:
+            slide_ids = self.folder.names()
+        wanted: list[Any] = [slide_ids] if isinstance(slide_ids, str) else list(slide_ids)
+        if numbers := [slide_id for slide_id in wanted if not isinstance(slide_id, str)]:
+            raise UsageError(f"a slide's id is text, not {numbers[0]!r}; read a table's ids with dtype=str")
+        names = list(filter(is_valid_name, wanted))
         markers = zip(names, self.folder.read_all([f"{name}/{MARKER}" for name in names]), strict=True)
         return {
             name: from_marker(name, marker, self.recipe.fingerprint)

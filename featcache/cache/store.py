@@ -187,18 +187,19 @@ class FeatureSet(SlideStore):
         return f"{self.cache!r}.open_set({self.name!r})"
 
     def _usable(self, slide_ids: str | Iterable[str] | None) -> list[SlideRecord]:
-        """Read the records of these slides, or of all. A damaged slide is an error, never left out in silence."""
+        """Read a record for each id given, repeats included, or for every slide. A damaged slide is an error."""
         if slide_ids is None:
             records = self.records()
+            wanted = list(records)
         else:
-            wanted = [slide_ids] if isinstance(slide_ids, str) else slide_ids
+            wanted = [slide_ids] if isinstance(slide_ids, str) else list(slide_ids)
             records = {slide_id: self.record(slide_id) for slide_id in wanted}
         if not records:
             raise DataError(f'set "{self.name}" has no slides to read')
         for record in wrong_colours.with_wrong_colours_marked(self, records).values():
             if record.damage:
                 raise DamagedSlideError(record.slide_id, self.name, record.damage)
-        return list(records.values())
+        return [records[slide_id] for slide_id in wanted]
 
     def dataset(self, slide_ids: Iterable[str] | None = None) -> SlideDataset:
         """Offer the slides to your own training loop. Each is read when it is asked for.

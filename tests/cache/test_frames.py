@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from featcache.cache.slide import SlideData
-from featcache_stats.common.errors import DamagedSlideError, DataError
+from featcache_stats.common.errors import DamagedSlideError, DataError, UsageError
 from tests.cache.helpers import slide_data, slide_record
 
 DATA = {"007": slide_data(5), "7": SlideData(features=slide_data(3, seed=1).features)}
@@ -57,3 +57,11 @@ def test_a_damaged_or_unknown_slide_is_named(filled, method):
     with pytest.raises(DataError, match='no slide "8"'):
         getattr(filled, method)(["8"])
     assert len(getattr(filled, method)(["007"])) == 1
+
+
+def test_rows_line_up_with_the_ids_given_even_where_one_is_repeated(filled):
+    drawn = ["7", "7", "007"]
+    assert filled.dataset(iter(drawn)).slide_ids == list(filled.slide_means(drawn).index) == drawn
+    assert list(filled.records("007")) == ["007"]
+    with pytest.raises(UsageError, match="text, not 7"):
+        filled.slide_means([7])
