@@ -147,4 +147,12 @@ def export_set(features: FeatureSet, out: Path, *, layout: str, overwrite: bool)
                 failures[slide_id] = str(error)
                 log.warning("%s: %s", slide_id, error)
             bar.update()
+    written = {path.name for slide_id, path in paths.items() if slide_id not in failures}
+    if others := sorted({path.name for path in out.glob("[!.]*.h5")} - written):
+        log.warning(
+            "%s also holds %s from before, which other tools will read along with this export: %s",
+            out,
+            counted(len(others), "file"),
+            examples(others, 3),
+        )
     return Exported(features.name, written=len(records) - len(failures), unchanged=0, failures=failures)

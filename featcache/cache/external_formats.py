@@ -101,10 +101,19 @@ def _read_tensors(path: Path) -> _Stored:
     try:
         stored = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
-        raise SlideError("it holds more than plain tensors, and loading it could run code; save a tensor") from None
-    found = (stored[_feature_key(stored)], stored.get("coords")) if isinstance(stored, dict) else (stored, None)
-    features, coords = (part.detach().double().numpy() if torch.is_tensor(part) else part for part in found)
-    return _Stored(features, coords, {})
+        raise SlideError(
+            "it is damaged, or holds more than plain tensors and could run code if it were loaded; save a tensor"
+        ) from None
+    features, coords = (
+        (stored[_feature_key(stored)], stored.get("coords")) if isinstance(stored, dict) else (stored, None)
+    )
+    return _Stored(_as_array(features), None if coords is None else _as_array(coords), {})
+
+
+def _as_array(values: Any) -> NDArray[Any]:
+    if not torch.is_tensor(values):
+        return np.asarray(values)
+    return (values.float() if values.is_floating_point() and values.itemsize < 4 else values).numpy(force=True)
 
 
 def _matrix(values: Any, name: str) -> NDArray[Any]:
@@ -133,8 +142,11 @@ def _in_old_stamp_units(slide: ExternalSlide, coords: NDArray[Any]) -> bool:
 def read_external(path: Path) -> ExternalSlide:
     try:
         stored = (_read_hdf5 if path.suffix.lower() in HDF5_SUFFIXES else _read_tensors)(path)
-    except (OSError, RuntimeError, EOFError, KeyError) as error:
-        raise SlideError(f"it is damaged, or is not a {path.suffix} file ({type(error).__name__})") from None
+    except SlideError:
+        raise
+    except Exception as error:  # noqa: BLE001 - an odd file can make these parsers raise anything
+        cause = f"it is damaged, or is not a {path.suffix} file with one array of features"
+        raise SlideError(f"{cause} ({type(error).__name__})") from None
     features = _matrix(stored.features, "features")
     if not features.size:
         raise SlideError("it has no patches")

@@ -37,7 +37,7 @@ def _feature_files(folder: Path) -> dict[str, Path]:
     """Map slide ids to files. CLAM writes each slide twice; its HDF5 file wins, since that has the coordinates."""
     if not folder.is_dir():
         raise DataError(f"{folder} is not a folder")
-    paths = sorted(path for path in folder.rglob("[!.]*") if not path.is_dir())
+    paths = sorted(path for path in folder.rglob("*") if not _is_hidden(path.relative_to(folder)) and not path.is_dir())
     files: dict[str, Path] = {}
     for suffixes in (TENSOR_SUFFIXES, HDF5_SUFFIXES):
         found: dict[str, Path] = {}
@@ -49,6 +49,11 @@ def _feature_files(folder: Path) -> dict[str, Path]:
     if not files:
         raise DataError(f"{folder} has no .h5 or .pt files")
     return dict(sorted((_slide_id(path), path) for path in files.values()))
+
+
+def _is_hidden(path: Path) -> bool:
+    """Hidden folders hold old or deleted copies, as `.snapshot` and `.Trash` do."""
+    return any(part.startswith(".") for part in path.parts)
 
 
 def _slide_id(path: Path) -> str:

@@ -248,3 +248,27 @@ def test_a_full_disk_is_a_message_with_the_path(root, features, folder, tmp_path
     assert ended.returncode == 1
     assert ended.stderr.startswith(f"Error: {out}/")
     assert not list(out.rglob("*.partial"))
+
+
+def test_odd_tensor_files_fail_alone_and_hidden_folders_are_left_out(folder, root):
+    torch.save(torch.tensor(FEATURES).bfloat16(), folder / "good.pt")
+    torch.save([torch.ones(3, 4), torch.ones(2, 4)], folder / "ragged.pt")
+    torch.save(torch.ones(3, 4, dtype=torch.complex64), folder / "complex.pt")
+    (folder / "download.pt").write_text("access denied")
+    write_h5(folder / ".Trash/deleted.h5", features=FEATURES)
+    assert featcache.import_features(folder, cache=root, name="set").failures.keys() == {
+        "ragged",
+        "complex",
+        "download",
+    }
+    assert list(Cache(root).open_set().records()) == ["good"]
+    np.testing.assert_array_equal(Cache(root).open_set().features("good"), FEATURES)
+
+
+def test_an_export_names_the_earlier_files_that_it_did_not_replace(cli, root, features, tmp_path):
+    for slide_id in "abc":
+        features.commit(slide_record(slide_id), slide_data())
+    assert "also holds" not in cli("export", root, "--out", tmp_path / "h5").stderr
+    features.amend(features.record("b"), damage="wrong colours")
+    featcache.remove(root, slide="c")
+    assert "export: b.h5, c.h5" in cli("export", root, "--out", tmp_path / "h5", "--overwrite", status=1).stderr
