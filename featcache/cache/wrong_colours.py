@@ -3,9 +3,11 @@
 The evidence is the thumbnail, which the reader of the patches made. Later versions check a slide as they read it.
 """
 
+import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -16,8 +18,10 @@ from numpy.typing import NDArray
 from featcache.cache.slide import SlideRecord
 from featcache.cache.slide_store import SlideStore
 from featcache.patches.glass import impossible_glass
+from featcache_stats import __version__
 from featcache_stats.common.cpus import usable_cpus
 from featcache_stats.common.errors import DamagedSlideError
+from featcache_stats.common.library_caches import private_temporary_folder
 
 _FIRST_CHECKED_VERSION = 2
 _SIDE = 128  # at least, of the picture that is looked at; a JPEG decoder is quicker for a small one
@@ -25,27 +29,53 @@ _PIXELS = 4096  # at least, that the tissue's colours are taken from
 
 
 def wrong_colours(features: SlideStore, record: SlideRecord) -> str | None:
-    """Say why a slide's features are known to be wrong, if they are."""
-    if not _is_suspect(record):
-        return None
+    """Say why a slide's features are known to be wrong, if they are. The thumbnail is always looked at afresh."""
+    return _judge(features, record, right=set()) if _is_suspect(record) else None
+
+
+def with_wrong_colours_marked(features: SlideStore, records: Mapping[str, SlideRecord]) -> dict[str, SlideRecord]:
+    """Return the records, with `damage` set on those that are known to be wrong. The cache is not written.
+
+    Looking at a thumbnail takes ten times as long as reading it, so the hashes of those that passed are kept in the
+    user's temporary folder for later commands.
+    """
+    marked = dict(records)
+    suspects = {slide_id: record for slide_id, record in records.items() if _is_suspect(record)}
+    if not suspects:
+        return marked
+    with _passed_thumbnails() as right, ThreadPoolExecutor(usable_cpus()) as pool:
+        causes = pool.map(partial(_judge, features, right=right), suspects.values())
+        for (slide_id, record), cause in zip(suspects.items(), causes, strict=True):
+            marked[slide_id] = replace(record, damage=cause)
+    return marked
+
+
+@contextmanager
+def _passed_thumbnails() -> Iterator[set[str]]:
+    """Yield the hashes that earlier commands kept, and keep those that are added. Losing them costs only time."""
+    name = f"right-colours-{__version__}"
+    known: set[str] = set()
+    with suppress(OSError):
+        known.update((private_temporary_folder() / name).read_text(errors="replace").split())
+    right = set(known)
+    yield right
+    with suppress(OSError), (private_temporary_folder() / name).open("a") as file:
+        file.writelines(f"{checksum}\n" for checksum in right - known)
+
+
+def _judge(features: SlideStore, record: SlideRecord, right: set[str]) -> str | None:
+    """Look at a slide's thumbnail, unless its hash is among the `right` ones, which it joins if it passes."""
     try:
         encoded = features.whole(record, "thumbnail")
     except DamagedSlideError as error:
         return error.damage
-    picture = simplejpeg.decode_jpeg(encoded, min_height=_SIDE, min_width=_SIDE)
-    cause = impossible_glass(picture) or _impossible_tissue(picture)
-    return cause and f"an older featcache misread it: {cause}"
-
-
-def with_wrong_colours_marked(features: SlideStore, records: Mapping[str, SlideRecord]) -> dict[str, SlideRecord]:
-    """Return the records, with `damage` set on those that are known to be wrong. Nothing is written."""
-    marked = dict(records)
-    suspects = {slide_id: record for slide_id, record in records.items() if _is_suspect(record)}
-    with ThreadPoolExecutor(usable_cpus()) as pool:
-        causes = pool.map(partial(wrong_colours, features), suspects.values())
-        for (slide_id, record), cause in zip(suspects.items(), causes, strict=True):
-            marked[slide_id] = replace(record, damage=cause)
-    return marked
+    checksum = hashlib.sha256(encoded.data).hexdigest()[:32]
+    if checksum not in right:
+        picture = simplejpeg.decode_jpeg(encoded, min_height=_SIDE, min_width=_SIDE)
+        if cause := impossible_glass(picture) or _impossible_tissue(picture):
+            return f"an older featcache misread it: {cause}"
+        right.add(checksum)
+    return None
 
 
 def _is_suspect(record: SlideRecord) -> bool:

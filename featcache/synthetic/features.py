@@ -8,7 +8,7 @@ import numpy as np
 
 from featcache.cache.pixels import PixelSpool, encode_image
 from featcache.cache.recipe import Recipe
-from featcache.cache.slide import SlideData, SlideRecord
+from featcache.cache.slide import CUTTING_VERSION, SlideData, SlideRecord
 from featcache.cache.store import Cache, FeatureSet
 from featcache_stats.common.options import user_path
 
@@ -45,7 +45,9 @@ def example_set(folder: str | os.PathLike[str], *, slides: int = 3) -> FeatureSe
     features = Cache(folder).create_set("example", Recipe({"encoder": "random"}, sampling={}))
     geometry: dict[str, Any] = {"footprint": 448.0, "mpp": 0.25, "width": 5 * 448, "height": 4 * 448}
     for number in range(1, slides + 1):
-        record = SlideRecord(slide_id=f"slide-{number}", fingerprint=f"random-{number}", **geometry)
+        record = SlideRecord(
+            slide_id=f"slide-{number}", fingerprint=f"random-{number}", cutting_version=CUTTING_VERSION, **geometry
+        )
         features.commit(record, _random_slide(np.random.default_rng(number)))
     return features
 

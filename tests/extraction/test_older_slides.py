@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,11 +11,18 @@ from PIL import Image
 from featcache import Cache, extract, verify
 from featcache.cache.marker import from_marker, to_marker
 from featcache.cache.slide import CUTTING_VERSION, SlideData, SlideRecord
-from featcache.cache.wrong_colours import with_wrong_colours_marked
+from featcache.cache.wrong_colours import with_wrong_colours_marked, wrong_colours
+from featcache.patches.glass import impossible_glass
+from tests.cache.helpers import RECIPE, slide_record
 from tests.extraction.helpers import colors, slide
 from tests.slides.helpers import tissue
 
 OLDER = {"cutting_version": 1, "pen_share": None, "grid_patches": None, "origin": None}
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_verdicts(tmp_path, monkeypatch):
+    monkeypatch.setattr("featcache.cache.wrong_colours.private_temporary_folder", lambda: tmp_path)
 
 
 def converted_twice(pixels):
@@ -74,6 +82,19 @@ def test_wrong_colours_are_found_without_the_slide_and_redone_with_it(tmp_path, 
     assert not verify(cache).damaged
 
 
+def test_a_right_thumbnail_is_looked_at_once_and_a_wrong_one_never_passes(tmp_path, monkeypatch):
+    features = Cache(tmp_path / "cache").create_set("set", RECIPE)
+    picture = tissue(512, 512, fill=0.4)
+    for slide_id, thumbnail in (("right", picture), ("wrong", converted_twice(picture))):
+        features.commit(slide_record(slide_id), SlideData(features=np.ones((1, 2)), thumbnail=thumbnail))
+    look = Mock(wraps=impossible_glass)
+    monkeypatch.setattr("featcache.cache.wrong_colours.impossible_glass", look)
+    for looks in (2, 3):
+        marked = with_wrong_colours_marked(features, features.records())
+        assert [bool(record.damage) for record in marked.values()] == [False, True]
+        assert look.call_count == looks
+
+
 def test_wrong_pixels_are_not_embedded_again(tmp_path):
     colors(slide(tmp_path / "a.svs"), tmp_path / "cache", keep_pixels=2)
     features = Cache(tmp_path / "cache").open_set()
@@ -97,7 +118,7 @@ def test_no_real_picture_is_taken_for_misread_and_most_without_glass_are_found(t
         for read in found:
             record = SlideRecord(slide_id=f"{number}-{read.__name__}", fingerprint="1", reader="tiff")
             record = features.commit(record, SlideData(features=np.ones((1, 48)), thumbnail=read(picture)))
-            found[read] += bool(with_wrong_colours_marked(features, {"": record})[""].damage)
+            found[read] += bool(wrong_colours(features, record))
     assert found[np.asarray] == 0
     assert min(found[converted_twice], found[not_converted]) >= 0.8 * len(files)
 
