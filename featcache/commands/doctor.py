@@ -34,11 +34,15 @@ else:
     tissue = deferred("featcache.synthetic.tissue")
 
 _LIBRARIES = ("torch", "timm", "zarr", "numpy", "numba", "pandas", "statsmodels", "scikit-learn")
-_EXTRAS = {
+# For each extra, the package that shows it to be installed, and what it is for.
+EXTRAS = {
+    "cuda13": ("nvidia-nvimgcodec-cu13", "decoding on a GPU with CUDA 13"),
+    "cuda12": ("nvidia-nvimgcodec-cu12", "decoding on a GPU with CUDA 12"),
     "transformers": ("transformers", "encoders such as Phikon"),
     "cluster": ("distributed", "--scheduler"),
     "s3": ("s3fs", "a cache in object storage"),
     "anndata": ("anndata", "a set's to_anndata"),
+    "viewer": ("bokeh", "featcache view"),
 }
 
 
@@ -93,7 +97,7 @@ def _check_gpus() -> Check:
 def _check_reader(reader: Literal["tiff", "openslide", "cucim"], slide: Path) -> Check:
     subject = f"reader {reader}"
     if reader == "cucim" and not find_spec(reader):
-        return Check(subject, "absent", f"for decoding on a GPU, {install_advice('cuda13')}")
+        return Check(subject, "absent", "for --reader cucim; it comes with the extra cuda13 or cuda12")
     try:
         failures = extract([slide], cache=slide.with_name(reader), encoder="colors", reader=reader).failures
     except FeatcacheError as error:
@@ -115,10 +119,11 @@ def _check_weights() -> Check:
     return Check("weights", "absent", "resnet18 is fetched on first use, or by: featcache encoders --download resnet18")
 
 
-def _check_extra(extra: str, module: str, purpose: str) -> Check:
-    if find_spec(module) is None:
+def _check_extra(extra: str, package: str, purpose: str) -> Check:
+    try:
+        return Check(f"extra {extra}", "ok", f"{package} {metadata.version(package)}")
+    except metadata.PackageNotFoundError:
         return Check(f"extra {extra}", "absent", f"for {purpose}, {install_advice(extra)}")
-    return Check(f"extra {extra}", "ok", f"{module} {metadata.version(module)}")
 
 
 @command(DoctorOptions)
@@ -133,10 +138,10 @@ def doctor(options: DoctorOptions) -> Checkup:
     Examples
     --------
     >>> import featcache
-    >>> featcache.doctor().broken  # doctest: +SKIP
-    False
+    >>> featcache.doctor().to_frame().set_index("subject").loc["reader tiff", "status"]
+    'ok'
     """
     checks = [Check("CPUs", "ok", f"{usable_cpus()} usable"), _check_gpus(), *_check_readers(), _check_weights()]
-    checks += [_check_extra(extra, module, purpose) for extra, (module, purpose) in _EXTRAS.items()]
+    checks += [_check_extra(extra, package, purpose) for extra, (package, purpose) in EXTRAS.items()]
     versions = {"featcache": __version__, "Python": platform.python_version()}
     return Checkup(tuple(checks), versions | {name: metadata.version(name) for name in _LIBRARIES})
