@@ -102,7 +102,7 @@ def _read_tensors(path: Path) -> _Stored:
         stored = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise SlideError(
-            "it is damaged, or holds more than plain tensors and could run code if it were loaded; save a tensor"
+            "it holds more than plain tensors or is damaged, and loading it could run code; save a tensor"
         ) from None
     features, coords = (
         (stored[_feature_key(stored)], stored.get("coords")) if isinstance(stored, dict) else (stored, None)
