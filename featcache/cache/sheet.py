@@ -3,6 +3,7 @@
 import math
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from featcache.cache.pixels import encode_image
 from featcache.cache.slide import SlideRecord
 from featcache.cache.slide_store import SlideStore
+from featcache_stats.common.cpus import usable_cpus
 from featcache_stats.common.outputs import OutputKind, head_matches
 from featcache_stats.common.pages import write_page
 
@@ -113,7 +115,8 @@ def _shown(slide: Card, deviations: dict[str, float]) -> dict[str, Any]:
 def write_sheet(path: Path, title: str, cards: Iterable[Card], failures: Mapping[str, str]) -> None:
     every = list(cards)
     ranked = sorted(zip(every, _deviations(every), strict=True), key=lambda pair: -math.hypot(*pair[1].values()))
-    shown = [_shown(*pair) for pair in ranked[:MOST_CARDS]]
+    with ThreadPoolExecutor(usable_cpus()) as pool:
+        shown = list(pool.map(lambda pair: _shown(*pair), ranked[:MOST_CARDS]))
     template = Path(__file__).with_name("sheet.html")
     with SLIDE_PAGE.writing(path) as page:
         write_page(page, template, title=title, cards=shown, total=len(every), failures=failures)
