@@ -1,3 +1,4 @@
+import doctest
 import json
 
 import pytest
@@ -7,17 +8,20 @@ from featcache.synthetic.demo_folder import NOTICE_TEXT
 
 
 @pytest.mark.slow
-def test_the_demo_finds_its_planted_signal_and_nothing_in_shuffled_outcomes(cli, tmp_path):
-    result = cli("demo", "--out", tmp_path, "--json")
-    found = json.loads(result.stdout)["comparison"]
-    assert "synthetic" in result.stderr
-    assert found["verdict"] == "adds"
-    assert found["rows"][0]["with"] > 0.7
-    assert (tmp_path / "report/report.html").is_file()
+def test_the_demo_finds_its_planted_signal_and_nothing_in_shuffled_outcomes(cli, tmp_path, monkeypatch):
+    """The first run is the docstring's example, which is too slow to run again with the other docstrings."""
+    monkeypatch.chdir(tmp_path)
+    text = featcache.demo.__doc__.replace("# doctest: +SKIP", "")
+    example = doctest.DocTestParser().get_doctest(text, {}, "demo", None, None)
+    assert not doctest.DocTestRunner().run(example, clear_globs=False).failed
+    assert example.globs["result"].comparison.rows[0]["with"] > 0.7
+    assert (tmp_path / "featcache-demo/report/report.html").is_file()
 
-    shuffled = featcache.demo(out=tmp_path, shuffle=True).comparison
-    assert shuffled.verdict == "not shown"
-    assert shuffled.rows[0]["with_low"] < 0.5
+    result = cli("demo", "--shuffle", "--json")
+    shuffled = json.loads(result.stdout)["comparison"]
+    assert "synthetic" in result.stderr
+    assert shuffled["verdict"] == "not shown"
+    assert shuffled["rows"][0]["with_low"] < 0.5
 
 
 def test_the_demo_leaves_other_files_alone(cli, tmp_path):

@@ -77,7 +77,8 @@ def demo(options: DemoOptions) -> DemoResult:
     Examples
     --------
     >>> import featcache
-    >>> featcache.demo(out="featcache-demo").comparison.verdict  # doctest: +SKIP
+    >>> result = featcache.demo(out="featcache-demo")  # doctest: +SKIP
+    >>> result.comparison.verdict  # doctest: +SKIP
     'adds'
     """
     out = Path(options.out)
