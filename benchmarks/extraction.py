@@ -73,17 +73,20 @@ def extract(
 ) -> Run:
     cache = cache or Path(tempfile.mkdtemp(dir=scratch))
     command = [sys.executable, "-m", "featcache_cli", "extract", *words, "--cache", cache, "--json"]
-    started, before, memory = time.perf_counter(), os.times(), 0
+    started = time.perf_counter()
+    before = os.times()
+    memory = 0
     with tempfile.TemporaryFile() as output:
         process = psutil.Popen(list(map(str, command)), stdout=output, stderr=subprocess.DEVNULL)
         if cores:
             process.cpu_affinity(process.cpu_affinity()[:cores])
         while watch and process.poll() is None:
             with suppress(psutil.Error):
-                memory = max(memory, sum(each.memory_full_info().pss for each in (process, *process.children())))
+                memory = max(memory, sum(part.memory_full_info().pss for part in (process, *process.children())))
             time.sleep(0.05)
         process.communicate()
-        seconds, after = time.perf_counter() - started, os.times()
+        seconds = time.perf_counter() - started
+        after = os.times()
         output.seek(0)
         result = json.load(output)
     if result["failures"]:
@@ -107,10 +110,11 @@ def copies(scratch: Path, path: Path, count: int) -> Path:
 def reading(scratch: Path) -> Iterator[Row]:
     """Each kind of slide is one whole command over a small cohort of it."""
     for (mpp, count), name in itertools.product(((0.5, 3), (1.0, 12)), (*JPEG_SLIDES, "40x-jpeg2000-256")):
-        path, jpeg = slide(name), name in JPEG_SLIDES
+        path = slide(name)
         run = extract(scratch, copies(scratch, path, count), *COLORS, "--mpp", mpp)
-        sample = run.sample(path, 1500 if jpeg else 150)
-        plain, floor = plain_rate(sample), floor_rate(path, sample.footprint)
+        sample = run.sample(path, 1500 if name in JPEG_SLIDES else 150)
+        plain = plain_rate(sample)
+        floor = floor_rate(path, sample.footprint)
         rate = run.patches / run.cpu_seconds
         work = f"No model, {name} to {mpp} µm/px, against decoding alone; the plain loop has {plain:,.0f}"
         yield compared(work, rate, floor, "/CPU-s", "")
@@ -131,7 +135,8 @@ def ready_rate(encoder_name: str, device: str, seconds: float = 5) -> float:
 
     def lane(_: int) -> float:
         encoder.embed(batch)
-        started, done = time.perf_counter(), 0
+        started = time.perf_counter()
+        done = 0
         while (elapsed := time.perf_counter() - started) < seconds:
             done += len(encoder.embed(batch))
         return done / elapsed
@@ -142,7 +147,8 @@ def ready_rate(encoder_name: str, device: str, seconds: float = 5) -> float:
 
 
 def networks(scratch: Path) -> Iterator[Row]:
-    path, cpu = slide("40x-for-networks"), ("--device", "cpu")
+    path = slide("40x-for-networks")
+    cpu = ("--device", "cpu")
     run = extract(scratch, path, *cpu, "--mpp", 0.5)
     tuned = network_rate(
         run.sample(path, 600), "resnet18", device="cpu", batch_size=8, workers=0, threads=usable_cpus()

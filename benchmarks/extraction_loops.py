@@ -25,7 +25,9 @@ class PlainPatches(Dataset[torch.Tensor]):
     """`read_region` a patch from the coarsest level that is fine enough, PIL's resize, ToTensor and Normalize."""
 
     def __init__(self, path: Path, coords: NDArray[Any], footprint: int) -> None:
-        self._path, self._coords, self.footprint = path, coords.tolist(), footprint
+        self._path = path
+        self._coords = coords.tolist()
+        self.footprint = footprint
         self._slide: OpenSlide | None = None
         self._transform = Compose([ToTensor(), Normalize(IMAGENET_MEAN, IMAGENET_STD)])
 
@@ -71,9 +73,11 @@ def floor_rate(path: Path, footprint: int) -> float:
     """Patches a second if one core did nothing but decode their tiles, once each, with libjpeg-turbo."""
     with closing(TiffReader(path)) as reader:
         index, shrink = choose_zoom(reader.levels, footprint / PATCH_SIZE)
-        level, around = reader.levels[index], range(-4, 4)
+        level = reader.levels[index]
+        around = range(-4, 4)
         positions = [(level.rows // 2 + down, level.columns // 2 + across) for down in around for across in around]
-        started, tiles = time.perf_counter(), 0
+        started = time.perf_counter()
+        tiles = 0
         while (elapsed := time.perf_counter() - started) < 1:
-            tiles += sum(len(reader.read_tiles(index, [each], shrink)) for each in positions)
+            tiles += sum(len(reader.read_tiles(index, [position], shrink)) for position in positions)
     return tiles / elapsed * level.tile_width * level.tile_height * (level.downsample / footprint) ** 2

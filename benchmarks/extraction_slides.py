@@ -61,7 +61,7 @@ def small_slides(count: int) -> Path:
 def _written(path: Path, kind: Kind, seed: int) -> Path:
     if not path.exists():
         rng = np.random.default_rng(seed)
-        levels = [(kind.width // each, kind.height // each, _tiles(kind, each, rng)) for each in DOWNSAMPLES]
+        levels = [(kind.width // step, kind.height // step, _tiles(kind, step, rng)) for step in DOWNSAMPLES]
         with replacing(path) as partial:
             write_levels(partial, levels, mpp=kind.mpp, tile=kind.tile, codec=kind.codec)
     return path
@@ -82,7 +82,7 @@ def _tiles(kind: Kind, downsample: int, rng: np.random.Generator) -> Iterator[by
 
 @functools.cache
 def _tile(kind: Kind, downsample: int, number: int, left: int, top: int, right: int, bottom: int) -> bytes:
-    y, x = (each * kind.tile for each in divmod(number, _TEXTURE_TILES))
+    y, x = (place * kind.tile for place in divmod(number, _TEXTURE_TILES))
     pixels = np.full((kind.tile, kind.tile, 3), GLASS, np.uint8)
     pixels[top:bottom, left:right] = _texture(kind, downsample)[y + top : y + bottom, x + left : x + right]
     return next(encode_tiles(pixels, kind.tile, kind.codec))

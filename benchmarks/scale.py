@@ -1,6 +1,6 @@
-"""Every command on 1,000 and on 10,000 small synthetic slides, to show how time and memory grow.
+"""Every command on many small synthetic slides, to show how time and memory grow.
 
-python -m benchmarks.scale [SLIDES...]
+python -m benchmarks.scale [SLIDES...]      100 and 1,000 by default
 """
 
 import os
@@ -32,29 +32,33 @@ def write_cohort(folder: Path, count: int) -> None:
     table, hidden = planted_cohort(count)
     table.to_csv(folder / "clinical.csv", index=False)
     ordered = sorted(hidden, key=hidden.__getitem__)
-    models = ordered[:: count // DRAWN]
-    write_slides(folder / "drawn", {each: hidden[each] for each in models}, size=(960, 960))
+    step = max(1, count // DRAWN)
+    drawn = ordered[::step]
+    write_slides(folder / "drawn", {slide_id: hidden[slide_id] for slide_id in drawn}, size=(960, 960))
     (folder / "slides").mkdir()
     for rank, slide_id in enumerate(ordered):
-        content = (folder / "drawn" / f"{models[rank // (count // DRAWN)]}.svs").read_bytes()
+        content = (folder / "drawn" / f"{drawn[rank // step]}.svs").read_bytes()
         (folder / "slides" / f"{slide_id}.svs").write_bytes(content + slide_id.encode())
     (folder / "study.toml").write_text(STUDY)
 
 
 def timed(folder: Path, line: str) -> str:
-    """Give the seconds of one whole command, and the peak memory of its largest process."""
+    """Give the seconds and CPU-seconds of one whole command, and the peak memory of its largest process."""
     command = [Path(sys.executable).with_name("featcache"), *line.split()]
+    log = folder / "command.log"
     started = time.perf_counter()
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    with log.open("w") as output, subprocess.Popen(command, cwd=folder, stdout=output, stderr=output) as process:
         _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - started
     if status:
-        raise SystemExit(f"featcache {line} failed")
-    return f"{time.perf_counter() - started:.2f} s, {usage.ru_maxrss / 1000:,.0f} MB"
+        raise SystemExit(f"featcache {line} failed:\n{log.read_text()}")
+    figures = f"{seconds:.1f} s, {usage.ru_utime + usage.ru_stime:.1f} CPU-s, {usage.ru_maxrss / 1000:,.0f} MB"
+    print(f"featcache {line}: {figures}", file=sys.stderr)
+    return figures
 
 
 def measure(count: int) -> Iterator[tuple[str, str]]:
     commands = {
-        "`--help`": "--help",
         "`extract`, `colors`": "extract slides --cache cache --encoder colors",
         "`extract` again": "extract slides --cache cache --encoder colors",
         "`info`": "info cache",
@@ -87,4 +91,4 @@ def main(counts: list[int]) -> None:
 
 
 if __name__ == "__main__":
-    main([int(each) for each in sys.argv[1:]] or [1000, 10_000])
+    main([int(count) for count in sys.argv[1:]] or [100, 1000])
