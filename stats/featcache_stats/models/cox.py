@@ -13,6 +13,7 @@ from featcache_stats.models.family import Cause, Family
 from featcache_stats.models.problem import Problem
 
 PATIENTS_AT_ONCE = 500  # bounds the memory of a (patients, event times) matrix
+WIDEST_GAP = 40  # between log hazards. Beyond it the lower hazard is lost in rounding
 
 
 class Cox(Family):
@@ -102,7 +103,9 @@ def _time_interaction(
     x: Floats, predictors: Floats, time: Floats, event: Flags, clock: Floats
 ) -> tuple[Floats, Floats]:
     """One stratum's score and information for x × clock. Rows are sorted by time, events first."""
-    risk = np.exp(np.maximum(predictors - predictors.max(), -600))
+    levels, place = np.unique(-predictors, return_inverse=True)
+    below_highest = np.r_[0, np.minimum(np.diff(levels), WIDEST_GAP).cumsum()]  # so that an outlier underflows nobody
+    risk = np.exp(-np.minimum(below_highest, 600))[place]
     deaths = np.flatnonzero(event)
     first = np.searchsorted(time, time[deaths])
     tied = np.bincount(first)[first]

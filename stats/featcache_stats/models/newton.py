@@ -1,6 +1,10 @@
 """Newton's method for many weightings of one data set: the compiled inner loop of the bootstrap.
 
 Plain loops keep the first compilation short. Designs are (columns, rows), so that sums run along memory.
+
+The functions share two scratch arrays. `rows` has, for each row of the design, its linear predictor, the slope and the
+curvature of the log-likelihood there, and two values of Cox's model. `small` has the information matrix, and below it
+the gradient, the step, the columns' sums of squares, and two running sums of Cox's model.
 """
 
 import math
@@ -13,7 +17,8 @@ from featcache_stats.models.codes import ALIASED, COX, ESTIMATED, LINEAR, UNBOUN
 
 MAX_STEPS = 60
 SINGULAR = 1e-10  # a pivot, as a share of its column's sum of squares
-LARGEST_PREDICTOR = 300  # the square of its exponential must be finite
+LARGEST_LOG_RISK = 100  # above the reference of a risk set; the square of its exponential must be finite
+LONGEST_STEP = 5.0  # or the coefficient's own size. A longer step can overshoot to where the likelihood has no curvature
 STILL_MOVING = 0.05  # a last step this long, in standard deviations, gained nothing: the maximum is at infinity
 
 _compiled = njit(cache=True, nogil=True, error_model="numpy")
@@ -32,7 +37,7 @@ def fit_draws(
     p, n = x.shape
     drawn = np.empty((p + 2, n))
     drawn_keys = np.empty((2, n), np.int64)
-    rows = np.empty((4, n))
+    rows = np.empty((5, n))
     small = np.empty((p + 5, p))
     for draw in range(len(weights)):
         m = 0
@@ -61,7 +66,7 @@ def evaluate(kind: int, x: Floats, y: Floats, keys: Ints, beta: Floats) -> tuple
     """The log-likelihood of all the rows at `beta` (0 for LINEAR), and the information matrix."""
     p, n = x.shape
     data = np.ascontiguousarray(np.vstack([x, y, np.ones(n)]))
-    rows = np.empty((4, n))
+    rows = np.empty((5, n))
     small = np.zeros((p + 5, p))
     _predict(data, beta, n, rows[0])
     value = _cox(kind, data, keys, n, rows, small) if kind >= COX else _glm(kind, data, n, rows)
@@ -113,15 +118,18 @@ def _maximise(
         _add_products(data, m, rows, small)
         gain = _solve(small, gradient, squares, step, status, ALIASED if first else UNBOUNDED)
         restart = False
+        length = 1.0
         for j in range(p):
             restart |= status[j] == ALIASED and beta[j] != 0
+            longest = max(LONGEST_STEP, abs(beta[j]))
+            if kind != LINEAR and length * abs(step[j]) > longest:
+                length = longest / abs(step[j])
         for j in range(p):
-            beta[j] = 0.0 if restart else beta[j] + step[j]
+            beta[j] = 0.0 if restart else beta[j] + length * step[j]
             status[j] = ESTIMATED if restart else status[j]
         if not restart:
             best = value
             first = False
-            length = 1.0
             if gain < tolerance or kind == LINEAR:
                 break
     else:
@@ -162,7 +170,11 @@ def _glm(kind: int, data: Floats, m: int, rows: Floats) -> float:
 
 @_compiled
 def _cox(kind: int, data: Floats, keys: Ints, m: int, rows: Floats, small: Floats) -> float:
-    """As `_glm`, and start the information in `small` with the part that the means of the risk sets take away."""
+    """As `_glm`, and start the information in `small` with the part that the means of the risk sets take away.
+
+    Risks are relative to a `reference` predictor, which rises when a far higher one joins the risk set. So an outlier
+    can neither overflow the sums nor limit the coefficients.
+    """
     p = len(data) - 2
     y = data[p]
     w = data[p + 1]
@@ -170,22 +182,30 @@ def _cox(kind: int, data: Floats, keys: Ints, m: int, rows: Floats, small: Float
     own = rows[1]
     hazard = rows[2]
     risk = rows[3]
+    carried = rows[4]  # the factor on the running sums as a row joins them: 0 in a new stratum, else nearly always 1
     at_risk = small[p + 3]
     dying = small[p + 4]
     value = 0.0
     total = 0.0
     tied = 0.0
     deaths = 0.0
+    reference = 0.0
     first = 0
+    for j in range(p):
+        at_risk[j] = 0.0
+        dying[j] = 0.0
     for i in range(m):
-        if i == 0 or keys[0, i] != keys[0, i - 1]:
-            total = 0.0
+        carried[i] = 1.0
+        new_stratum = i == 0 or keys[0, i] != keys[0, i - 1]
+        if new_stratum or eta[i] > reference + LARGEST_LOG_RISK:
+            carried[i] = 0.0 if new_stratum else math.exp(reference - eta[i])
+            reference = eta[i]
+            total = total * carried[i]
+            tied = tied * carried[i]
             for j in range(p):
-                at_risk[j] = 0.0
-                dying[j] = 0.0
-        if abs(eta[i]) > LARGEST_PREDICTOR:
-            return -math.inf
-        risk[i] = w[i] * math.exp(eta[i])
+                at_risk[j] *= carried[i]
+                dying[j] *= carried[i]
+        risk[i] = w[i] * math.exp(eta[i] - reference)
         hazard[i] = 0.0
         own[i] = 0.0
         total += risk[i]
@@ -206,7 +226,7 @@ def _cox(kind: int, data: Floats, keys: Ints, m: int, rows: Floats, small: Float
             for death in range(int(deaths)):
                 share = death / deaths if kind == COX else 0.0  # of the tied deaths, gone from the risk set
                 inverse = 1 / (total - share * tied)
-                value += math.log(inverse)
+                value += math.log(inverse) - reference
                 hazard[i] = hazard[i] + inverse
                 spared = spared + share * inverse
                 a = a + inverse**2
@@ -218,12 +238,13 @@ def _cox(kind: int, data: Floats, keys: Ints, m: int, rows: Floats, small: Float
                     small[j, k] -= a * at_risk[j] * at_risk[k] - b * cross + c * dying[j] * dying[k]
             for j in range(p):
                 dying[j] = 0.0
-            for row in range(first, i + 1):
+            for row in range(i, first - 1, -1):
                 own[row] = spared * y[row]
+                spared = spared * carried[row]
             tied = 0.0
             deaths = 0.0
     for i in range(m - 1, -1, -1):
-        total = hazard[i] + (total if i < m - 1 and keys[0, i] == keys[0, i + 1] else 0.0)
+        total = hazard[i] + (total * carried[i + 1] if i < m - 1 else 0.0)
         rows[2, i] = risk[i] * (total - own[i])
         rows[1, i] = w[i] * y[i] - rows[2, i]
     return value

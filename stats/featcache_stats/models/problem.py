@@ -80,12 +80,7 @@ class Problem:
 
     def evaluate(self, coefficients: Floats) -> tuple[float, Floats]:
         """The cohort's log-likelihood and information at these coefficients of the standardised design."""
-        # Under separation the solver's last step may end just past the predictors that it can exponentiate.
-        for shrinkage in 0.9 ** np.arange(50):
-            value, information = newton.evaluate(self._kind, *self._sorted, shrinkage * coefficients)
-            if np.isfinite(value):
-                break
-        return value, information
+        return newton.evaluate(self._kind, *self._sorted, coefficients)
 
     def _solve(self, counts: Floats, start: Floats, tolerance: float) -> Solution:
         out = np.empty((2, len(counts), len(start)))

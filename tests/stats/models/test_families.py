@@ -8,6 +8,7 @@ from lifelines import CoxPHFitter
 
 from featcache_stats.models import codes
 from featcache_stats.models.terms import Term, log_odds, matrix
+from featcache_stats.outcomes import survival_of
 from tests.stats.helpers import OUTCOMES, SURVIVAL, cohort, outcome_of
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=8)
@@ -151,3 +152,27 @@ def test_a_number_with_few_values_can_take_any_curve():
 
 def test_certainty_is_no_outlier_among_log_odds():
     assert log_odds(np.array([0, 0.2, 0.5, 1])) == pytest.approx(np.log([1 / 9, 1 / 4, 1, 9]))
+
+
+@pytest.mark.parametrize(("patient", "age"), [("first", 99_999), ("last", -99_999)])
+def test_an_outlier_that_agrees_with_the_model_changes_no_cox_fit(patient, age):
+    """A patient who is certain to die first, or to outlive all, adds nothing to the partial likelihood."""
+    table = cohort()
+    outlier = table.iloc[:1].assign(patient_id="Z", age=age, days=1 if patient == "first" else 9999)
+    both = pd.concat([table, outlier.assign(dead=int(patient == "first"))], ignore_index=True)
+    family = family_of(outcome_of(both, **SURVIVAL))
+    problem = family.problem(covariates(both))
+    fit = family.fit(problem)
+    expected = lifelines_fit(table, None)
+    np.testing.assert_allclose(fit.coefficients, expected.params_, atol=1e-6)
+    np.testing.assert_allclose(fit.errors, expected.standard_errors_, rtol=1e-4)
+    plain = family_of(outcome_of(table, **SURVIVAL))
+    drift = plain.proportional_hazards(plain.problem(covariates(table)), [[0], [1], [2]]).chi_squared
+    np.testing.assert_allclose(family.proportional_hazards(problem, [[0], [1], [2]]).chi_squared, drift, rtol=5e-3)
+
+
+def test_a_rare_and_deadly_category_is_not_taken_for_separation():
+    rare = np.isin(np.arange(2000), [0, 1, 2, 3, 5, 6, 7, 8, 9, 10])[:, None].astype(float)
+    family = survival_of(np.arange(2000), np.ones(2000)).model()
+    fit = family.fit(family.problem(rare))
+    assert (fit.coefficients[0], fit.errors[0]) == pytest.approx((8.560677, 1.079449), abs=1e-5)  # by R's coxph
