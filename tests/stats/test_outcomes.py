@@ -162,6 +162,8 @@ def test_a_third_status_competes_unless_it_means_censoring(status, options, expe
         ([0, 1, 2], {}, "say which is the event"),
         (["alive", "Alvie", "dead"], {"event_value": "dead"}, '"Alvie" looks like "alive"'),
         (["alive", "<b>alive</b>", "dead"], {"event_value": "dead"}, 'looks like "alive"'),
+        (["alive", "Deceased", "dead"], {"event_value": "dead"}, '"Deceased" looks like "dead"'),
+        (["alive", "Daed", "dead"], {"event_value": "dead"}, '"Daed" looks like "dead"'),
         ([1, 2, 3], {"event_value": "2"}, "also holds 1 and 3; say which means censoring"),
         ([1, 2, 3], {"event_value": "2", "censored_value": "1,2"}, "is given as both"),
     ],
@@ -169,3 +171,49 @@ def test_a_third_status_competes_unless_it_means_censoring(status, options, expe
 def test_a_third_status_that_is_unclear_is_asked_about(status, options, message):
     with pytest.raises(DataError, match=message):
         outcome_of(frame(s=status, t=[1, 2, 3]), time="t", event="s", **options)
+
+
+@pytest.mark.parametrize("column", ["disease_free", "Relapse-free?", "overall_survival", "5-year survival"])
+def test_a_flag_that_may_mark_the_patients_without_the_event_is_asked_about(column):
+    with pytest.raises(DataError, match="may mark those without the event"):
+        outcome_of(frame(**{column: [1, 0]}, t=[5, 9]), time="t", event=column)
+    assert outcome_of(frame(**{column: ["dead", "alive"]}, t=[5, 9]), time="t", event=column).events == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"time": "last"}, '"last" is empty for 2 of the 3 patients with the event'),
+        ({"time": "death", "follow_up": "visit"}, '"visit" is empty for 2 of the 3 patients without the event'),
+        ({"time": "visit", "follow_up": "death"}, '"death" is empty for 3 of the 3 patients without the event'),
+    ],
+)
+def test_times_that_are_recorded_mostly_for_one_status_are_refused(options, message):
+    table = frame(s=[1, 1, 1, 0, 0, 0], death=[1, 2, 3, *"???"], last=[1, *"??", 4, 5, 6], visit=[1, 2, 3, 4, *"??"])
+    with pytest.raises(DataError, match=message):
+        outcome_of(table, event="s", **options)
+
+
+def test_times_that_both_statuses_lack_alike_are_only_counted():
+    assert len(outcome_of(frame(s=[1, 1, 1, 0, 0, 0], t=[1, *"????", 6]), time="t", event="s")) == 2
+
+
+def test_times_in_two_units_are_refused():
+    table = frame(s=[1, 0], days_to_death=[50, None], followup_months=[None, 9])
+    with pytest.raises(DataError, match='"days_to_death" is in days and "followup_months" in months'):
+        outcome_of(table, time="days_to_death", event="s", follow_up="followup_months")
+
+
+@pytest.mark.parametrize(
+    ("column", "longest", "unit"),
+    [
+        ("OS.time", 4000, "days"),
+        ("OS.time", 11, None),
+        ("pfs2_months", 60, "months"),
+        ("os_5yr_time", 60, None),
+        ("90-day mortality (weeks)", 12, "weeks"),
+    ],
+)
+def test_the_unit_that_a_columns_name_gives(column, longest, unit):
+    outcome = outcome_of(frame(**{column: [1, longest]}, s=[1, 0]), time=column, event="s")
+    assert outcome.time_axis((), None).unit == unit

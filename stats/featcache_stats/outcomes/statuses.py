@@ -10,6 +10,8 @@ from featcache_stats.options import OutcomeOptions
 
 _CENSORING = re.compile(r"0$|(alive|living|censor|lost|withdr)|(ned|awd|ltfu|none)$|(event|\w+)[ -]free$")
 _DEATH = re.compile("dead|deceased|died|death")
+_WORDS_FOR_DEATH = _DEATH.pattern.split("|")
+_MARKS_SURVIVORS = re.compile(r"alive|living|survived|survivor|(free|survival)\W*$")  # in a column's name
 _DISEASE = re.compile("progress|recur|relaps")
 
 
@@ -33,7 +35,7 @@ def read_statuses(table: PatientTable, options: OutcomeOptions, levels: list[str
         if others and not censored:
             raise DataError(f"{context} also holds {listed(others)}; say which means censoring with --censored-value")
         for level in others:
-            if level not in censored and (meant := _resembled(level, censored)):
+            if level not in censored and (meant := _resembled(level, censored) or _same_death(level, events)):
                 raise DataError(
                     f'{table.locate(column, level)} looks like "{meant}"; correct it, or, if it is a competing event, '
                     "name the statuses that mean censoring with --censored-value"
@@ -50,6 +52,13 @@ def _resembled(level: str, censored: set[str]) -> str | None:
     words = {word.lower(): word for word in sorted(censored) if len(word) > 3}
     near = [word for word in words if word in level.lower()] or get_close_matches(level.lower(), words, 1, 0.8)
     return words[near[0]] if near and not _cause(level) else None
+
+
+def _same_death(level: str, events: set[str]) -> str | None:
+    """The event, if it is a plain word for death and the level is another, or a misspelt one."""
+    if not get_close_matches(level.lower(), _WORDS_FOR_DEATH, 1, 0.75):
+        return None
+    return next((event for event in sorted(events) if event.lower() in _WORDS_FOR_DEATH), None)
 
 
 def _marks_censoring(column: str) -> bool:
@@ -73,7 +82,7 @@ def _cause(level: str) -> str | None:
 def _usual_events(table: PatientTable, column: str, levels: list[str]) -> set[str]:
     holds = f"{table.describe(column)} holds {listed(levels)}"
     in_words = all(polarity(level, STATUSES) is not None for level in levels)
-    if _marks_censoring(column) or (not in_words and re.search("alive|living|survived|survivor", name_key(column))):
+    if _marks_censoring(column) or (not in_words and _MARKS_SURVIVORS.search(name_key(column))):
         raise DataError(
             f"{holds}, and by its name it may mark those without the event; say which is the event with --event-value"
         )

@@ -16,8 +16,11 @@ from featcache_stats.metrics.predictions import Horizon, Measure, Prediction
 from featcache_stats.models.cox import Cox
 from featcache_stats.options import OutcomeOptions, TimeUnit
 from featcache_stats.outcomes.base import Endpoint, Outcome, numbered, stated
-from featcache_stats.outcomes.time_axis import FollowUp, TimeAxis
+from featcache_stats.outcomes.time_axis import DAYS, FollowUp, TimeAxis, unit_in_name
 from featcache_stats.resampling import Interval
+
+# TCGA-CDR has these in days. Many users keep the names when they convert to months or years.
+CDR_TIMES = ("os.time", "dss.time", "dfi.time", "pfi.time")
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +98,10 @@ class Survival(Outcome):
         return metrics.c_index(self.time, self.event, scores, weights, self.strata_codes)
 
     def time_axis(self, horizons: Sequence[str], unit: TimeUnit | None) -> TimeAxis:
-        return TimeAxis.read(str(self.options.time), horizons, unit)
+        column = str(self.options.time)
+        if unit is None and column.lower() in CDR_TIMES and self.time.max() > DAYS["years"]:
+            unit = "days"
+        return TimeAxis.read(column, horizons, unit)
 
     def within_follow_up(self, axis: TimeAxis, note: Callable[[str], None]) -> TimeAxis:
         return axis.within(self.follow_up, note)
@@ -130,13 +136,10 @@ def read_survival(table: PatientTable, options: OutcomeOptions, event: pd.Series
     time = table.numbers(time_column)[event.index]
     in_time_column = event | (competing & time.notna())
     if options.follow_up:
+        _require_one_unit(time_column, options.follow_up)
         time = time.where(in_time_column, table.numbers(options.follow_up)[event.index])
-    elif time[event].notna().any() and time[~in_time_column].isna().mean() > 0.5:
-        raise DataError(
-            f"{table.describe(time_column)} is empty for {time[~event].isna().sum():,} of the {(~event).sum():,} "
-            "patients without the event; name the column of their times with --follow-up"
-        )
     stated(table, time_column, time)
+    _require_times_of_both(table, options, time[in_time_column], time[~in_time_column])
     excluded = merged(
         table.excluded,
         table.lacking(str(options.event), table.patients.difference(event.index)),
@@ -147,6 +150,33 @@ def read_survival(table: PatientTable, options: OutcomeOptions, event: pd.Series
     usable = time >= 0
     values = np.column_stack([time[usable], event[usable]]).astype(float)
     return Survival(str(options.event), time.index[usable], values, options, excluded)
+
+
+def _require_one_unit(time_column: str, follow_up_column: str) -> None:
+    unit = unit_in_name(time_column)
+    follow_up_unit = unit_in_name(follow_up_column)
+    if unit and follow_up_unit and unit != follow_up_unit:
+        raise DataError(
+            f'by their names, "{time_column}" is in {unit} and "{follow_up_column}" in {follow_up_unit}; '
+            "give --time and --follow-up in one unit"
+        )
+
+
+def _require_times_of_both(table: PatientTable, options: OutcomeOptions, ended: pd.Series, censored: pd.Series) -> None:
+    """Leaving out most of the patients of one status, and not of the other, would bias every result."""
+
+    def refusal(column: str | None, times: pd.Series, which: str, advice: str) -> DataError:
+        return DataError(
+            f"{table.describe(str(column))} is empty for {times.isna().sum():,} of the {len(times):,} patients "
+            f"{which} the event; {advice}"
+        )
+
+    if 2 * censored.notna().mean() < ended.notna().mean():
+        advice = "name the column of their times with --follow-up"
+        raise refusal(options.follow_up or options.time, censored, "without", advice)
+    if 2 * ended.notna().mean() < censored.notna().mean():
+        advice = "name the column of their times with --time, and that of the other patients with --follow-up"
+        raise refusal(options.time, ended, "with", advice)
 
 
 def survival_of(time: ArrayLike, event: ArrayLike) -> Survival:

@@ -17,11 +17,18 @@ FEWEST_EACH_SIDE = 10  # events before a default horizon, and patients followed 
 MAX_HORIZONS = 10
 
 _UNIT_NAMES: dict[TimeUnit, str] = {
-    "days": r"(?<![a-z])days?(?![a-z])|^(os|dss|dfi|pfi)\.time$",  # the second is TCGA-CDR's
+    "days": r"(?<![a-z])days?(?![a-z])",
     "weeks": r"(?<![a-z])weeks?(?![a-z])",
     "months": r"(?<![a-z])months?(?![a-z])",
     "years": r"(?<![a-z])(years?|yrs?)(?![a-z])",
 }
+_PERIOD = re.compile(r"(?<![a-z\d])\d+[ _-]?(day|week|month|year|yr)(?![a-z])")  # as in "5-year survival"
+
+
+def unit_in_name(column: str) -> TimeUnit | None:
+    """The unit that a name such as "OS_MONTHS" gives."""
+    name = _PERIOD.sub(" ", column.lower())
+    return next((unit for unit, pattern in _UNIT_NAMES.items() if re.search(pattern, name)), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +61,7 @@ class TimeAxis:
     def read(cls, column: str, typed: Sequence[str], unit: TimeUnit | None) -> "TimeAxis":
         if len(typed) > MAX_HORIZONS:
             raise UsageError(f"give at most {MAX_HORIZONS} horizons")
-        named = (name for name, pattern in _UNIT_NAMES.items() if re.search(pattern, column.lower()))
-        axis = cls(unit or next(named, None), column=column)
+        axis = cls(unit or unit_in_name(column), column=column)
         return replace(axis, horizons=dict(sorted(map(axis._horizon, typed), key=lambda pair: pair[1])))
 
     @property
