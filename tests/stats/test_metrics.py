@@ -32,8 +32,9 @@ def test_only_pairs_within_a_stratum_count():
     assert metrics.c_index(time, time > 0, risk, np.ones((1, 4)), np.array([0, 0, 1, 1])) == [1]
 
 
-def test_a_metric_without_pairs_is_nan():
+def test_a_metric_without_pairs_or_with_a_missing_score_is_nan():
     assert np.isnan(metrics.c_index(np.arange(3.0), np.zeros(3, bool), np.arange(3.0), np.ones((1, 3))))
+    assert np.isnan(metrics.auc(np.array([False, True]), np.array([0, np.nan]), np.ones((1, 2))))
     assert np.isnan(metrics.r_squared(np.arange(3.0), np.arange(3.0), np.array([[0.0, 1, 0]])))
 
 

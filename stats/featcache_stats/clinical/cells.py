@@ -30,6 +30,7 @@ _NUMBER_WITH = {
     ".": re.compile(_NUMBER.format(mark=".", group=","), re.ASCII),
     ",": re.compile(_NUMBER.format(mark=",", group="."), re.ASCII),
 }
+_SUPERSCRIPT = re.compile("[¹²³⁰-⁹]")  # a power or a footnote, which `folded` would turn into a further digit
 _BARCODE = re.compile(r"TCGA-([A-Z0-9]{2})-[A-Z0-9]{4}(?=$|[-._])", re.IGNORECASE)
 _TOTAL = re.compile(r"((grand )?totals?|sum|mean|average)(:.*| \(.*\)| (\d+ ?)?(slides|patients|cases|files)?)?")
 _CODED = re.compile(r"(\d+) ?: ?(\D.*)")
@@ -57,6 +58,8 @@ def is_total(text: str) -> bool:
 
 def number(text: str, mark: str) -> float | None:
     """Read a number whose decimal mark is `mark`, or return None if the text is not one."""
+    if _SUPERSCRIPT.search(text):
+        return None
     text = folded(text)
     if not _NUMBER_WITH[mark].fullmatch(text):
         return None
@@ -97,9 +100,10 @@ def pick(typed: str, values: Iterable[str], *, context: str) -> set[str]:
     if "" in known:
         answering["na"] = {""}
     pieces = typed.split(",")
+    most_pieces = 1 + max((key.count(",") for key in answering), default=0)
     picked: set[str] = set()
     while pieces:
-        heads = [category_key(",".join(pieces[:length])) for length in range(1, len(pieces) + 1)]
+        heads = [category_key(",".join(pieces[:length])) for length in range(1, min(len(pieces), most_pieces) + 1)]
         length = max((length for length, head in enumerate(heads, 1) if head in answering), default=0)
         if not length:
             held = examples(f'"{value}"' for value in known if value)

@@ -9,13 +9,18 @@ import zlib
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from bs4 import UnicodeDammit
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
+from featcache_stats.common.deferred import deferred
 from featcache_stats.common.errors import DataError, examples, suggestion
+
+if TYPE_CHECKING:
+    import bs4
+else:
+    bs4 = deferred("bs4")
 
 MAX_BYTES = 256 * 2**20
 HEADER_WITHIN = 50  # rows
@@ -107,7 +112,7 @@ def _only_member(path: Path, archive: zipfile.ZipFile) -> str:
 
 
 def _text_sheet(path: Path, data: bytes) -> Sheet:
-    text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    text = bs4.UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     if text.rstrip("\0").count("\0") > 2:  # a stray one may come from a database
         raise DataError(f'{path}: this is not a table of text; save it as "CSV UTF-8" or as .xlsx')
     lines = io.StringIO(text, newline=None).readlines()

@@ -13,8 +13,7 @@ import pandas as pd
 from featcache_stats.clinical import gdc
 from featcache_stats.clinical.cells import category_key, folded, looks_numeric, name_key, pick, tcga_site
 from featcache_stats.clinical.columns import DOUBTFUL_SITE_NAME, SITE_NAMES
-from featcache_stats.clinical.rows import PatientRows, further_sheets
-from featcache_stats.clinical.rows import read_rows as read_rows
+from featcache_stats.clinical.rows import PatientRows, further_sheets, read_rows
 from featcache_stats.clinical.rules import Rule, match_rows, parse_rule
 from featcache_stats.clinical.tables import no_column
 from featcache_stats.common.errors import DataError, UsageError, counted, examples
@@ -89,22 +88,23 @@ class PatientTable:
         return self.categories(name)
 
     def sites(self, name: str | None = None) -> pd.Series | None:
-        """Each patient's site from the column `name`, else from TCGA barcodes, else from a column of a usual name."""
-        if name is None and any(map(tcga_site, self.patients)):
-            return pd.Series(map(tcga_site, self.patients), self.patients, dtype=object)
-        column = name or self._site_column()
-        if column and not name:
-            log.info('The sites are those of the column "%s"', column)
-        elif not column and (advice := self.site_advice()):
+        """Each patient's site from the column `name`, else from their barcode, else from a column of a usual name."""
+        if name:
+            return self.categories(name)
+        by_barcode = pd.Series(map(tcga_site, self.patients), self.patients, dtype=object)
+        if column := self._site_column():
+            log.info("The sites are those of %s", self.site_origin())
+            return self.categories(column).where(by_barcode.isna(), by_barcode)
+        if advice := self.site_advice():
             log.info("%s", advice)
-        return self.categories(column) if column else None
+        return by_barcode if by_barcode.notna().any() else None
 
     def site_origin(self, name: str | None = None) -> str | None:
         """Say where `sites` takes the sites from, such as 'the column "Hospital"'."""
-        if name is None and any(map(tcga_site, self.patients)):
-            return "the TCGA barcodes"
-        column = name or self._site_column()
-        return f'the column "{column}"' if column else None
+        origins = ["the TCGA barcodes"] if not name and any(map(tcga_site, self.patients)) else []
+        if column := name or self._site_column():
+            origins.append(f'the column "{column}"')
+        return " and ".join(origins) or None
 
     def site_advice(self) -> str | None:
         """A sentence about a column that may hold hospitals or parts of the body, where no other gives the sites."""
@@ -169,6 +169,9 @@ class PatientTable:
         return [header for _, header in self._holders(name)]
 
     def _site_column(self) -> str | None:
+        """The column of a usual name for the site, unless every patient has a TCGA barcode."""
+        if all(map(tcga_site, self.patients)):
+            return None
         return next((self.headers(name)[0] for name in SITE_NAMES if self.has(name)), None)
 
     def _named(self, name: str, typed: str) -> set[str]:

@@ -102,7 +102,8 @@ def _listing(source: PatientRows, names: SlideNames, owners: Mapping[str, str]) 
         blank = pd.Series(True, source.ids.index)  # a later column counts only where the earlier ones are blank
         for header in headers:
             slides = _slides_in(source if blank.all() else source.rows(blank), header, names, usual=usual)
-            if len(slides) and (usual or 2 * slides.nunique() > min(len(owners), len(source.ids))):
+            names_most = 2 * slides.nunique() > min(len(owners), len(source.ids))
+            if len(slides) and (usual or (names_most and not _names_other_patients(source, slides))):
                 found[header] = slides
                 blank &= source.table.text(header) == ""
         if found:
@@ -121,6 +122,12 @@ def _slides_in(source: PatientRows, header: str, names: SlideNames, *, usual: bo
     shared = source.ids[slides.index].groupby(slides).nunique().max() > 1
     counts = name_key(header) != "slideid" and shared and (not usual or text[slides.index].str.isdigit().all())
     return text.iloc[:0] if counts else slides
+
+
+def _names_other_patients(source: PatientRows, slides: pd.Series) -> bool:
+    """Where slides are named for their patients, a column of matched controls looks like a column of slides."""
+    named_for = slides.map(patient_id)
+    return bool((named_for.isin(set(source.ids)) & (named_for != source.ids[slides.index])).any())
 
 
 def _listed_owners(listings: list[_Listing], recorded: Mapping[str, str | None]) -> dict[str, str]:

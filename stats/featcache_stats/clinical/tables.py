@@ -204,10 +204,10 @@ def _table(name: str, sheet: Sheet, header: int) -> Table:
     width = len(headers)
     for row_number, row in body.items():
         if any(row[width:]):
-            raise DataError(
-                f"{name}, row {row_number}: {len(row)} cells under {width} column names; "
-                f'put quotation marks around any value that holds "{sheet.separator}"'
-            )
+            advice = f'put quotation marks around any value that holds "{sheet.separator}"'
+            if all(len(cells) == width + 1 for cells in body.values()):
+                advice += ", or, if R wrote the file, write it with row.names = FALSE"
+            raise DataError(f"{name}, row {row_number}: {len(row)} cells under {width} column names; {advice}")
     padded = [row[:width] + [""] * (width - len(row)) for row in body.values()]
     cells = pd.DataFrame(padded, index=list(body), columns=headers, dtype=object)
     row_names = None if headers[0] else cells.iloc[:, 0]

@@ -21,6 +21,7 @@ def count_pairs(rank: Ints, risk: Floats, cases: Floats, controls: Floats, strat
     layout = _layout(rank, np.zeros(len(rank), np.int64) if strata is None else strata)
     counts = np.empty((2, len(cases)))
     _count(layout, risk, np.argsort(risk, axis=1), cases, controls, np.empty(layout[2].max() + 1), counts)
+    counts[0, np.resize(np.isnan(risk).any(axis=1), len(cases))] = np.nan  # sorting would rank it highest
     return counts.reshape(2, *shape)
 
 

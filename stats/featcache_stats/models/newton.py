@@ -18,7 +18,9 @@ from featcache_stats.models.codes import ALIASED, COX, ESTIMATED, LINEAR, UNBOUN
 MAX_STEPS = 60
 SINGULAR = 1e-10  # a pivot, as a share of its column's sum of squares
 LARGEST_LOG_RISK = 100  # above the reference of a risk set; the square of its exponential must be finite
-LONGEST_STEP = 5.0  # or the coefficient's own size. A longer step can overshoot to where the likelihood has no curvature
+LONGEST_STEP = (
+    5.0  # or the coefficient's own size. A longer step can overshoot to where the likelihood has no curvature
+)
 STILL_MOVING = 0.05  # a last step this long, in standard deviations, gained nothing: the maximum is at infinity
 
 _compiled = njit(cache=True, nogil=True, error_model="numpy")

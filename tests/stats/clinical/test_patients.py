@@ -194,3 +194,9 @@ def test_the_patient_column_must_be_known(tmp_path):
         patients_of(path)
     with pytest.raises(DataError, match='did you mean "proband"'):
         patients_of(path, id="probnd")
+
+
+def test_patients_without_a_barcode_take_their_site_from_the_column():
+    table = patients_of(pd.DataFrame({"patient_id": ["A", "B", "TCGA-CS-4938"], "hospital": ["north", "south", "x"]}))
+    assert table.sites().tolist() == ["north", "south", "CS"]
+    assert table.site_origin() == 'the TCGA barcodes and the column "hospital"'

@@ -86,3 +86,8 @@ def test_a_slide_is_not_mistaken_for_a_total(tmp_path):
 def test_a_path_names_the_slide_only_where_the_slide_id_is_blank():
     table = pd.DataFrame({"patient": list("ABC"), "slide_id": ["x", "y", ""], "path": ["A/x.svs", "B/x.svs", "z.svs"]})
     assert kept([table], dict.fromkeys("xz")) == {"x": "A", "z": "C"}
+
+
+def test_a_column_that_names_other_patients_does_not_take_their_slides():
+    table = pd.DataFrame({"patient_id": list("ABCD"), "matched_to": list("BADC")})
+    assert kept([table], dict.fromkeys("ABCD")) == {name: name for name in "ABCD"}

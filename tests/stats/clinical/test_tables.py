@@ -96,6 +96,8 @@ def test_words_for_a_missing_value(tmp_path, word):
         ("patient_id,age\nA,40\nB,forty\n", 'row 3, column "age": "forty" is not a number'),
         ("patient_id,age\nA,40\nB,inf\n", '"inf" is not a number'),
         ("patient_id,age\nA,40\nB,>89\n", '">89" is not a number'),
+        ("patient_id,age\nA,40\nB,45²\n", '"45²" is not a number'),
+        ('"patient_id"\t"age"\n"1"\t"A"\t40\n', "row.names = FALSE"),
         ("patient_id;age\nA;1,5\nB;2.5\n", "is not a number"),
         ("patient_id;age\nA;1.234\nB;40\n", '"1.234" may have a decimal mark or a thousands separator'),
         ("patient_id\tage\nA\t1,234\nB\t40\n", '"1,234" may have a decimal mark or a thousands separator'),
