@@ -18,8 +18,8 @@ from featcache_stats.resampling import Interval, around, resample
 
 FEWEST_FOR_FOUR_KNOTS = 100  # patients in the smaller class
 CURVE_POINTS = 50
-_BISECTIONS = 40
-_LARGEST_INTERCEPT = 30.0
+_MOST_STEPS = 60
+_TOLERANCE = 1e-6  # of the last of Newton's steps, which leaves an error of about its square
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,8 +114,11 @@ def _intercept(observed: Floats, log_odds: Floats, counts: Floats) -> Floats:
     Without censoring, that is the intercept of a logistic model with the log odds as its offset.
     """
     odds = np.exp(log_odds)
-    shift = np.zeros(len(observed))
-    for step in _LARGEST_INTERCEPT / 2 ** np.arange(1, _BISECTIONS):
-        expected = metrics.mean(odds / (odds + np.exp(-shift)[:, None]), counts)
-        shift += np.where(expected < observed, step, -step)
-    return np.where((observed > 0) & (observed < 1), shift, np.nan)
+    shift = np.where((observed > 0) & (observed < 1), 0, np.nan)
+    for _ in range(_MOST_STEPS):
+        risks = odds / (odds + np.exp(-shift)[:, None])
+        step = metrics.ratio(observed - metrics.mean(risks, counts), metrics.mean(risks * (1 - risks), counts))
+        shift += np.clip(step, -1, 1)  # so short a step always comes nearer
+        if not (np.abs(step) > _TOLERANCE).any():
+            break
+    return shift

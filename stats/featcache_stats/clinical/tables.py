@@ -1,7 +1,7 @@
 """Reading one table as people save it, and writing one that a spreadsheet opens safely."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -58,16 +58,7 @@ class Table:
     def numbers(self, name: str, *, advice: str = "correct it or leave it blank") -> pd.Series:
         """A column as floats, NaN where missing."""
         text = self.stated(name)
-        point, comma = ({cell: number(cell, mark) for cell in text.unique()} for mark in ".,")
-        faults = [[cell for cell, value in reading.items() if value is None] for reading in (point, comma)]
-        if all(faults):
-            raise DataError(f"{self.locate(name, min(faults, key=len)[0])} is not a number; {advice}")
-        if any(faults) or point == comma:
-            reading = comma if faults[0] else point
-        else:
-            doubtful = next(cell for cell in point if point[cell] != comma[cell])
-            reading = point if self._decimal_mark(name, doubtful) == "." else comma
-        return text.map(reading).astype(float).reindex(self.cells.index)
+        return text.map(self._numbers_by_cell(name, text.unique(), advice)).astype(float).reindex(self.cells.index)
 
     def locate(self, name: str, value: str) -> str:
         """Say where a value first stands, to begin an error message."""
@@ -91,6 +82,20 @@ class Table:
         """Whether a row's "total" is a value, as of the extent of a gastrectomy."""
         words = [cell for cell in row if cell and not looks_numeric(cell)]
         return len(words) > 1 or bool((self.cells.iloc[:-1] == words[0]).any(axis=None))
+
+    def _numbers_by_cell(self, name: str, cells: Collection[str], advice: str) -> dict[str, float | None]:
+        """Read a column's cells with the one decimal mark that suits them all."""
+        point = {cell: number(cell, ".") for cell in cells}
+        if None not in point.values() and any(number(cell, ",") is None for cell in cells):
+            return point
+        comma = {cell: number(cell, ",") for cell in cells}
+        faults = [[cell for cell, value in reading.items() if value is None] for reading in (point, comma)]
+        if all(faults):
+            raise DataError(f"{self.locate(name, min(faults, key=len)[0])} is not a number; {advice}")
+        if any(faults) or point == comma:
+            return comma
+        doubtful = next(cell for cell in point if point[cell] != comma[cell])
+        return point if self._decimal_mark(name, doubtful) == "." else comma
 
     def _decimal_mark(self, name: str, doubtful: str) -> str:
         """Settle "1,234" or "1.234" by the rest of the table."""

@@ -8,6 +8,7 @@ import pandas as pd
 from featcache_stats.common.arrays import Flags, Floats, Ints
 from featcache_stats.common.deferred import deferred
 from featcache_stats.metrics.averages import ratio
+from featcache_stats.metrics.strata import strata_with
 
 if TYPE_CHECKING:
     from featcache_stats.metrics import pairs
@@ -52,9 +53,8 @@ def roc_curve(positive: Flags, score: Floats, weights: Floats, strata: Ints | No
         return ratio(false, false[-1]), ratio(true, true[-1])
     grid = np.linspace(0, 1, ROC_POINTS)
     total = np.zeros(ROC_POINTS)
-    for stratum in np.unique(strata):
-        rows = strata == stratum
-        if pair_weight := weights[rows & positive].sum() * weights[rows & ~positive].sum():
+    for rows in strata_with(positive, strata):
+        if pair_weight := (weights[rows] @ positive[rows]) * (weights[rows] @ ~positive[rows]):
             total += pair_weight * np.interp(grid, *roc_curve(positive[rows], score[rows], weights[rows]))
     return np.r_[0, grid], np.r_[0, ratio(total, total[-1])]
 

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from featcache_stats.common.arrays import Flags, Floats, Ints
+from featcache_stats.metrics.strata import strata_with
 from featcache_stats.resampling import Interval, Z
 
 CENSORED, EVENT, COMPETING = range(3)  # the codes of a status
@@ -74,9 +75,7 @@ def log_rank(time: Floats, event: Flags, groups: Ints, strata: Ints | None = Non
     members = np.eye(groups.max() + 1)[groups]
     excess = np.zeros(members.shape[1])
     variance = np.zeros((len(excess), len(excess)))
-    strata = np.zeros(len(time), np.int64) if strata is None else strata
-    for stratum in np.unique(strata[event]):
-        rows = np.flatnonzero(strata == stratum)
+    for rows in strata_with(event, strata):
         rows = rows[np.argsort(time[rows])]
         times, deaths = np.unique(time[rows][event[rows]], return_counts=True)
         at_risk = members[rows][::-1].cumsum(axis=0)[::-1][np.searchsorted(time[rows], times)]

@@ -8,11 +8,13 @@ from scipy.special import chdtrc
 
 from featcache_stats.common.arrays import Flags, Floats
 from featcache_stats.metrics.incidence import cumulative_incidence
+from featcache_stats.metrics.strata import strata_with
 from featcache_stats.models.codes import COX, ESTIMATED
 from featcache_stats.models.family import Cause, Family
 from featcache_stats.models.problem import Problem
 
 PATIENTS_AT_ONCE = 500  # bounds the memory of a (patients, event times) matrix
+MOST_EVENT_TIMES = 1000  # beyond which neighbouring ones count as tied in a cumulative incidence
 WIDEST_GAP = 40  # between log hazards. Beyond it the lower hazard is lost in rounding
 
 
@@ -56,6 +58,8 @@ class Cox(Family):
         if len(causes) == 1:
             return scores, -np.expm1(-_cumulative_hazard(*causes[0], times))
         grid = np.unique(np.concatenate([baseline[0] for _, baseline in causes]))
+        grid = grid[grid <= times.max(initial=0)]
+        grid = np.union1d(grid[:: len(grid) // MOST_EVENT_TIMES + 1], times)
         risks = []
         for first in range(0, len(scores), PATIENTS_AT_ONCE):
             rows = slice(first, first + PATIENTS_AT_ONCE)
@@ -72,14 +76,13 @@ class Cox(Family):
         predictors = problem.predict(problem.whole)[0]
         clock = cumulative_incidence(self.time, self.event.astype(np.int64)).risk_at(np.nextafter(self.time, -np.inf))
         clock -= clock[self.event].mean()
-        strata = np.zeros(len(clock), np.int64) if self.strata is None else self.strata
         score = np.zeros(len(kept))
         information = np.zeros((3, len(kept), len(kept)))  # weighted by 1, the clock and its square
-        for stratum in np.unique(strata[self.event]):
-            rows = np.flatnonzero(strata == stratum)
-            rows = rows[np.lexsort((~self.event[rows], self.time[rows]))]
+        event = self.event
+        for rows in strata_with(event, self.strata):
+            rows = rows[np.lexsort((~event[rows], self.time[rows]))]
             x = problem.standardised[np.ix_(rows, kept)]
-            parts = _time_interaction(x, predictors[rows], self.time[rows], self.event[rows], clock[rows])
+            parts = _time_interaction(x, predictors[rows], self.time[rows], event[rows], clock[rows])
             score += parts[0]
             information += parts[1]
         variance = information[2] - information[1] @ np.linalg.pinv(information[0]) @ information[1]

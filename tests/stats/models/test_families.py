@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lifelines import CoxPHFitter
 
-from featcache_stats.models import codes
+from featcache_stats.models import codes, cox
 from featcache_stats.models.terms import Term, log_odds, matrix
 from featcache_stats.outcomes import survival_of
 from tests.stats.helpers import OUTCOMES, SURVIVAL, cohort, outcome_of
@@ -176,3 +176,15 @@ def test_a_rare_and_deadly_category_is_not_taken_for_separation():
     family = survival_of(np.arange(2000), np.ones(2000)).model()
     fit = family.fit(family.problem(rare))
     assert (fit.coefficients[0], fit.errors[0]) == pytest.approx((8.560677, 1.079449), abs=1e-5)  # by R's coxph
+
+
+def test_a_cumulative_incidence_barely_moves_when_event_times_are_thinned(monkeypatch):
+    rng = np.random.default_rng(0)
+    predictors = rng.normal(size=(2, 600))
+    times = rng.exponential(np.exp(-predictors))
+    families = [survival_of(times.min(axis=0), times.argmin(axis=0) == cause).model() for cause in range(2)]
+    causes = [(own, family.baseline(own)) for own, family in zip(predictors, families, strict=True)]
+    exact = families[0].predict(causes, np.array([0.1, 1]))[1]
+    monkeypatch.setattr(cox, "MOST_EVENT_TIMES", 200)
+    thinned = families[0].predict(causes, np.array([0.1, 1]))[1]
+    assert 0 < np.abs(thinned - exact).mean() < 1e-3
