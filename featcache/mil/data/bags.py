@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 Indices = NDArray[np.intp]
 CPU = torch.device("cpu")
+CACHED_VALUES = 2**19  # so many are still in the CPU's cache when they are converted to float32
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,16 @@ class MemoryBags(StoredBags):
     def features(self, picks: Iterable[Pick]) -> Iterator[Tensor]:
         for pick in picks:
             index = torch.from_numpy(self.starts[pick.bags] + self._vectors(pick)).to(self._values.device)
-            yield self._values.index_select(0, index).to(self.device).float()
+            yield self._gathered(index).to(self.device).float()
+
+    def _gathered(self, index: Tensor) -> Tensor:
+        if self.device.type != "cpu" or len(index) * self.width <= CACHED_VALUES:
+            return self._values.index_select(0, index)
+        rows = -(-CACHED_VALUES // self.width)
+        values = torch.empty(len(index), self.width)
+        for part, wanted in zip(values.split(rows), index.split(rows), strict=True):
+            part.copy_(self._values.index_select(0, wanted))
+        return values
 
     def as_stored(self, bag: int) -> Tensor:
         return self._values[self.starts[bag] :: self.views][: self.sizes[bag]].cpu()

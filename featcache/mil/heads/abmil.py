@@ -10,6 +10,7 @@ from featcache.mil.heads.grouped import (
     Standardisation,
     masked_mean,
     masked_softmax,
+    product,
     weighted_sum,
 )
 
@@ -34,7 +35,15 @@ class AttentionHead(GroupedHead):
     def forward_group(
         self, features: Tensor, mask: Tensor, coords: Tensor | None, standardisation: Standardisation | None
     ) -> tuple[Tensor, Tensor]:
-        patches = self.project(features, standardisation).relu_()
-        content, gate = self.gates(patches - masked_mean(patches, mask)[0].unsqueeze(2)).chunk(2, dim=-1)
-        attention = masked_softmax(ATTENTION_GAIN * self.attend(content.tanh() * gate.sigmoid()).squeeze(-1), mask)
+        patches = self.project(features, standardisation).relu()
+        attention = masked_softmax(ATTENTION_GAIN * self._logits(patches, mask), mask)
         return self.output_layer(self.dropped(weighted_sum(attention, patches))), attention
+
+    def _logits(self, patches: Tensor, mask: Tensor) -> Tensor:
+        centred = (patches - masked_mean(patches, mask)[0].unsqueeze(2)).flatten(1, 2)
+        content_weight, gate_weight = self.gates.weight.chunk(2, dim=-1)
+        content_bias, gate_bias = self.gates.bias.chunk(2, dim=-1)
+        # Half of tanh(x) is sigmoid(2x) - 1/2, which takes a third of the time.
+        half_content = product(centred, 2 * content_weight, 2 * content_bias).sigmoid_() - 0.5
+        gate = product(centred, gate_weight, gate_bias).sigmoid_()
+        return 2 * self.attend(half_content * gate).view(mask.shape)

@@ -25,7 +25,9 @@ class ExtremesHead(GroupedHead):
         """Return each bag's (g, b, 2h) reach, forwards and backwards along each direction, and the patches there."""
         basis = self.project(features, standardisation)
         along = product(basis.flatten(1, 2), self.mix.weight).unflatten(1, mask.shape[1:])
-        reach, patches = zip(masked_peaks(along, mask), masked_peaks(-along, mask), strict=True)
+        forwards = masked_peaks(along, mask)
+        backwards = masked_peaks(-along if along.requires_grad else along.neg_(), mask)
+        reach, patches = zip(forwards, backwards, strict=True)
         return torch.cat(reach, -1), torch.cat(patches, -1)
 
     def forward_group(

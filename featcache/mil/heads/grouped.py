@@ -19,6 +19,8 @@ ATTENTION_GAIN = 8
 # Below these sizes, preparing a product for oneDNN costs more than it saves.
 ONEDNN_ROWS = 1536
 ONEDNN_INPUTS = 128
+# With so few outputs, MKL is three times as fast on the transposed product.
+FEW_OUTPUTS = 4
 
 
 class GroupRNG:
@@ -52,6 +54,9 @@ def product(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
     if values.dtype != weight.dtype:  # converted a part at a time, a large bag stays in the CPU's cache
         return torch.cat([product(part.to(weight.dtype), weight, bias) for part in values.split(2048, 1)], 1)
     models, rows, inputs = values.shape
+    if weight.shape[-1] <= FEW_OUTPUTS and values.is_cpu and rows * inputs > 2**13:
+        result = (weight.mT.contiguous() @ values.mT).mT
+        return result if bias is None else result + bias
     large = models == 1 and rows >= ONEDNN_ROWS and inputs >= ONEDNN_INPUTS and weight.shape[-1] >= 16
     # A 1×1 convolution is the only product of oneDNN that torch differentiates. torch hands it back to MKL unless it
     # has 16 images or is dilated, which changes nothing for one pixel but makes the gradient slow.
