@@ -26,6 +26,7 @@ from featcache_stats.common.spelling import spelled
 log = logging.getLogger(__name__)
 
 READERS = 4  # slides that are read, and held, at a time
+FEW_VALUES = 2**25  # so many are converted to float32 once, and not by every model that reads them
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ class BagReader:
         means = torch.zeros(len(self.patients), self._width)
         for mean, patient in zip(means, self.patients, strict=True):
             for vectors in islice(slides, len(patient.slides)):
-                mean += torch.from_numpy(vectors).sum(0, dtype=torch.float32) / patient.patches
+                for rows in torch.from_numpy(vectors).split(512):  # whole, the float32 copy takes longer than the sum
+                    mean += rows.sum(0, dtype=torch.float32) / patient.patches
         return MemoryBags(means, [1] * len(self.patients), self.device)
 
     @contextmanager
@@ -84,7 +86,8 @@ class BagReader:
             for vectors in self._vectors(views):
                 values[filled : filled + len(vectors)] = vectors
                 filled += len(vectors)
-            yield MemoryBags(torch.from_numpy(values), sizes, self.device, views + 1)
+            held = torch.from_numpy(values)
+            yield MemoryBags(held.float() if values.size <= FEW_VALUES else held, sizes, self.device, views + 1)
             return
         log.info(
             spelled("The features take %.3g GB, more than --memory %g, so they are streamed from disk"),

@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
@@ -40,21 +41,29 @@ _FEWEST_MATCHES = 3
 _LOG_ODDS = 14  # against a chance pair anywhere in a cohort: about a million to one
 _SAMPLE = 10_000  # patches from which a cohort's axes and dimension are estimated
 _BLOCK = 512  # slides
+_ROWS_AT_ONCE = 512  # of a bag, which then stay in the CPU's cache as float32
 
 
 def signature(features: ArrayLike) -> Signatures:
     """Summarise a slide's (patches, features) array in 2 kB. `np.stack` joins the signatures of several slides."""
-    bag = np.ascontiguousarray(features, np.float32)
+    bag = np.asarray(features)
     result = np.zeros((), SIGNATURE)
     result["spacing"] = np.nan
     if not len(bag):
         return result
-    projected = bag @ _projection(bag.shape[1])
+    projected = np.empty((len(bag), _PATCHES), np.float32)
+    bit_sums = np.zeros(bag.shape[1], "<u8")  # of each feature, so that the order of rows does not matter
+    for start in range(0, len(bag), _ROWS_AT_ONCE):
+        # torch converts float16 ten times as fast as NumPy.
+        rows = torch.from_numpy(np.array(bag[start : start + _ROWS_AT_ONCE], order="C")).float().numpy()
+        projected[start : start + len(rows)] = rows @ _projection(bag.shape[1])
+        bit_sums += rows.view(np.uint32).sum(axis=0, dtype=np.uint64)
     chosen = _extreme_rows(projected)
     patches = projected[chosen, :_WIDTH]
     distances = cdist(patches, projected[:, :_WIDTH])
     distances[np.arange(len(chosen)), chosen] = np.inf
-    result["digest"] = _digest(bag)
+    if len(np.unique(bag.flat[:4096].astype(np.float32))) >= _FEWEST_VALUES:
+        result["digest"] = int.from_bytes(hashlib.blake2b(bit_sums.tobytes(), digest_size=8).digest())
     result["patches"][: len(chosen)] = patches
     result["spacing"][: len(chosen)] = distances.min(axis=1)
     return result
@@ -101,14 +110,6 @@ def _extreme_rows(projected: NDArray[np.float32]) -> list[int]:
         heights[chosen] = -np.inf
         chosen.append(int(heights.argmax()))
     return chosen
-
-
-def _digest(bag: NDArray[np.float32]) -> int:
-    """A hash that ignores the order of rows."""
-    if len(np.unique(bag.ravel()[:4096])) < _FEWEST_VALUES:
-        return 0
-    sums = bag.view(np.uint32).sum(axis=0, dtype=np.uint64).astype("<u8")
-    return int.from_bytes(hashlib.blake2b(sums.tobytes(), digest_size=8).digest())
 
 
 def _twin_pairs(new: Signatures, known: Signatures) -> Iterator[tuple[int, int, float]]:
