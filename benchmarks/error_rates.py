@@ -22,6 +22,10 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import simulated_cohorts as cohorts
+from featcache.mil.data.bags import MemoryBags
+from featcache.mil.heads.registry import head_named
+from featcache.mil.training.cross_validation import TrainingTask, fit_splits
+from featcache.mil.training.presets import head_configs
 from featcache_stats.comparison import forecasts, validation
 from featcache_stats.comparison.checks import SITES, SPLINES, sensitivity_checks
 from featcache_stats.comparison.cohort import Cohort
@@ -49,12 +53,10 @@ def scores_by_split(simulated, splits, head, seed):
     """Each split's scores of its test patients."""
     if head == "ridge":
         return [cohorts.ridge_scores(simulated, split) for split in splits]
-    from featcache.mil.training import cross_validation as training
-
-    spec = training.head_named(head)
-    task = training.TrainingTask.of(spec, simulated.outcome, training.head_configs(spec, {}, {}), seed)
-    bags = training.MemoryBags.of(simulated.bags or list(simulated.features[:, None].astype(np.float32)))
-    models = training.fit_splits(task, bags, dict(enumerate(splits, 1)))
+    spec = head_named(head)
+    task = TrainingTask.of(spec, simulated.outcome, head_configs(spec, {}, {}), seed)
+    bags = MemoryBags.of(simulated.bags or cohorts.bags_around(simulated, np.random.default_rng([seed, 1])))
+    models = fit_splits(task, bags, dict(enumerate(splits, 1)))
     return [model.test_scores for model in sorted(models, key=lambda model: model.number)]
 
 

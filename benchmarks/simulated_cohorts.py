@@ -55,6 +55,15 @@ def carrying(rng, *signals):
     return features
 
 
+def bags_around(cohort, rng):
+    """A few noisy patches about each patient's features: more for more tissue, which a maximum over them can tell."""
+    sizes = np.ceil(cohort.amounts.get("patches", np.full(len(cohort.features), 200)) / 60).astype(int)
+    return [
+        (centre + rng.normal(size=(size, FEATURES))).astype(np.float32)
+        for centre, size in zip(cohort.features, sizes, strict=True)
+    ]
+
+
 def score_like(kind, values):
     """A fixed score that rises with `values`, in the form that this kind of outcome takes."""
     return softmax(np.outer(values, [-1, 0, 1]), axis=1) if kind == "multiclass" else values
