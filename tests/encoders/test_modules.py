@@ -125,3 +125,10 @@ def test_a_normalisation_may_be_any_sequence(kind):
 def test_an_impossible_normalisation_is_refused(settings):
     with pytest.raises(UsageError, match="for pixels from 0 to 1"):
         from_module(nn.Flatten(), **settings)
+
+
+def test_a_torchscript_module_gives_its_sources_features():
+    patches = tissue_patches(2, 32)
+    with warnings.catch_warnings(action="ignore"):
+        traced = torch.jit.trace(small_network(), normalised(patches))
+    np.testing.assert_allclose(embed(traced, patches), small_network()(normalised(patches)).detach(), atol=1e-5)
