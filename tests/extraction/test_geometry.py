@@ -1,5 +1,6 @@
 """Which microns a patch covers, and which pixels it gets."""
 
+import functools
 import json
 
 import numpy as np
@@ -97,23 +98,26 @@ def test_plain_images(tmp_path, name):
     assert difference(group["features"][:], expected).max() < 1
 
 
-@pytest.mark.parametrize("reader", READERS)
-def test_resnet_on_a_real_slide_agrees_with_plain_timm(tmp_path, shared_data, reader):
+@functools.cache
+def plain_resnet(path, corners, footprint):
     import timm
     import torch
 
+    model = timm.create_model("resnet18.tv_in1k", pretrained=True, num_classes=0).eval()
+    patches = [Image.fromarray(openslide_pixels(path, corner, (footprint,) * 2)) for corner in corners]
+    pixels = np.stack([patch.resize((224, 224), Image.Resampling.BOX) for patch in patches]) / 255
+    with torch.no_grad():
+        return model(torch.tensor((pixels - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)).permute(0, 3, 1, 2).float())
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_resnet_on_a_real_slide_agrees_with_plain_timm(tmp_path, shared_data, reader):
     path = shared_data / "slides" / "CMU-1-Small-Region.svs"
     extract(path, cache=tmp_path, mpp=0.5, reader=reader, device="cpu", workers=1)
     extract(path, cache=tmp_path, name="default", reader=reader, device="cpu", workers=1)
-    model = timm.create_model("resnet18.tv_in1k", pretrained=True, num_classes=0).eval()
     for name, footprint in (("resnet18", 224), ("default", 448)):
         group = stored(tmp_path, path.stem, name)
-        patches = [Image.fromarray(openslide_pixels(path, at, (footprint,) * 2)) for at in group["coords"][:]]
-        pixels = np.stack([patch.resize((224, 224), Image.Resampling.BOX) for patch in patches]) / 255
-        with torch.no_grad():
-            plain = model(
-                torch.tensor((pixels - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)).permute(0, 3, 1, 2).float()
-            )
+        plain = plain_resnet(path, tuple(map(tuple, group["coords"][:].tolist())), footprint)
         assert (group.attrs["footprint"], group["features"].dtype) == (footprint, np.float16)
         agreement = cosines(group["features"][:], plain)
         assert agreement[::4].min() > 0.999
