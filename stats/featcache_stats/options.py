@@ -98,6 +98,12 @@ class AnalysisOptions(Options):
         metavar="NAME=TEXT",
     )
     one_of_several: bool = option("Other scores were tried on these patients too, and the report should say so.", False)
+    best_of: int | None = option(
+        "This score was picked as the best of N on these patients, and the report should say so.",
+        None,
+        metavar="N",
+        ge=2,
+    )
     bootstrap: int = option("The number of bootstrap draws.", 10_000, metavar="N", ge=1, le=1_000_000)
     seed: int = option("The seed of the draws.", 0, ge=0)
 

@@ -156,12 +156,14 @@ def _judge_predictions(comparison: Comparison) -> None:
         applied = (validation.locked_forecast(reference, row, evaluator, comparison.notes) for row in rows)
         made = list(filter(None, applied))
     forecast = comparison.forecast = next((forecast for forecast in made if forecast.row is main), None)
-    comparison.tables["validation" if reference else "predictions"] = forecasts.measures(made, evaluator)
+    comparison.tables["validation" if reference else "predictions"] = forecasts.measures(made)
     comparison.tables["calibration"] = forecasts.calibration(forecast) if forecast else pd.DataFrame()
     horizon = thresholds.horizon_of(comparison.cohort, evaluator)
     marked = {horizon.label: comparison.threshold.value} if horizon and comparison.threshold else {}
-    comparison.charts["predictions"] = curves.of_forecast(forecast, marked) if forecast else []
-    if forecast:
+    if forecast is None:
+        comparison.charts["predictions"] = list(curves.rocs_of_score(comparison.cohort, evaluator, marked))
+    else:
+        comparison.charts["predictions"] = curves.of_forecast(forecast, marked)
         clinical, combined = forecast.predictions
         risks = patient_risks(forecast.outcome, forecast.horizons, combined, clinical if main.names else None)
         comparison.tables |= {"calibration_curves": forecasts.calibration_curves(forecast), "patient_risks": risks}
@@ -206,7 +208,12 @@ def _test_added_value(comparison: Comparison) -> None:
 
 def _note_selection(comparison: Comparison) -> None:
     paired = comparison.tables["paired"]
-    if comparison.settings.one_of_several:
+    if best_of := comparison.settings.best_of:
+        comparison.notes.append(
+            f"This score is the best of {best_of:,} that were tried on these patients, so its figures and p-values may "
+            "be optimistic."
+        )
+    elif comparison.settings.one_of_several:
         comparison.notes.append(
             "This score is one of several that were tried on these patients. If it is reported for being the best of "
             "them, its figures and p-values are optimistic."

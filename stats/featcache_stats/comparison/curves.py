@@ -16,7 +16,9 @@ from featcache_stats.comparison.forecasts import Forecast
 from featcache_stats.comparison.measures import Evaluator
 from featcache_stats.comparison.nested import NestedModels
 from featcache_stats.comparison.roc import operating_point, roc_chart, roc_line, with_band
+from featcache_stats.comparison.thresholds import has_both_outcomes
 from featcache_stats.comparison.wording import capitalised, score_title, term_label
+from featcache_stats.metrics.discrimination import roc_curve
 from featcache_stats.metrics.predictions import Horizon
 from featcache_stats.outcomes import Outcome
 from featcache_stats.resampling import Interval
@@ -74,7 +76,7 @@ def of_forecast(forecast: Forecast, thresholds: Mapping[str, float]) -> list[Cha
     labels = forecast.labels()
     by_horizon = []
     for index, horizon in enumerate(forecast.horizons):
-        if not 0 < horizon.happened.sum() < np.count_nonzero(horizon.weights):
+        if not has_both_outcomes(horizon):
             continue
         risks = [(labels[name], prediction.risks[:, index]) for name, prediction in forecast.named().items()]
         smooth = [(labels[name], found[index]) for name, found in forecast.calibrations.items()]
@@ -94,22 +96,42 @@ def _roc(forecast: Forecast, index: int, threshold: float | None) -> Chart:
     cohort = forecast.row.cohort
     horizon = forecast.horizons[index]
     labels = forecast.labels()
-    own_name = f"{cohort.score.name}, as it stands"
+    areas = forecast.measures.set_index("measure").loc[f"AUC{horizon.at}"]
+    models = ["with", "without"] if forecast.row.names else ["with"]
     lines = []
-    for name, prediction in forecast.named().items():
-        if name != own_name:
-            ranked = horizon.happened, outcome.ranking_at(prediction, index), horizon.weights
-            within = outcome.ranked_within(prediction)
-            lines.append(roc_line(labels[name], *ranked, within, forecast.evaluator, forecast.widening))
+    for model, (name, prediction) in zip(models, forecast.named().items(), strict=False):
+        # A fold has so few patients that the mean of the folds' curves would show points which no threshold reaches.
+        curve = roc_curve(
+            horizon.happened, outcome.ranking_at(prediction, index), horizon.weights, outcome.strata_codes
+        )
+        lines.append(Line(*curve, labels[name], value=estimate(areas, model)))
     if cohort.score.rule.directed:
-        ranked = horizon.happened, cohort.score.of(outcome), horizon.weights
-        judged = cohort.own_outcome.among(outcome.patients), forecast.evaluator, cohort.score.rule.widening
-        lines.append(with_band(roc_line(labels[own_name], *ranked, *judged), *ranked, *judged))
-        if threshold is not None:
-            lines.append(operating_point(*ranked, threshold))
-    models = "the development cohort’s, unchanged" if cohort.reference else "cross-validated"
-    caption = f"ROC curves{horizon.at} in {len(outcome):,} patients; the models are {models}."
+        lines += _score_lines(cohort, outcome, horizon, forecast.evaluator, threshold)
+    made = "cross-validated; their curves pool the folds, and their AUCs compare patients within each fold"
+    if cohort.reference:
+        made = "the development cohort’s, unchanged"
+    caption = f"ROC curves{horizon.at} in {len(outcome):,} patients. The models are {made}."
     return roc_chart(f"ROC{horizon.at}", f"ROC{horizon.at}", lines, caption)
+
+
+def _score_lines(
+    cohort: Cohort, outcome: Outcome, horizon: Horizon, evaluator: Evaluator, threshold: float | None
+) -> Iterator[Line]:
+    ranked = horizon.happened, cohort.score.of(outcome), horizon.weights
+    judged = cohort.own_outcome.among(outcome.patients), evaluator, cohort.score.rule.widening
+    yield with_band(roc_line(f"{cohort.score_label} alone", *ranked, *judged), *ranked, *judged)
+    if threshold is not None:
+        yield operating_point(*ranked, threshold)
+
+
+def rocs_of_score(cohort: Cohort, evaluator: Evaluator, thresholds: Mapping[str, float]) -> Iterator[Chart]:
+    """The score's own curves, for an external cohort to which the development cohort's main models do not apply."""
+    outcome = cohort.outcome
+    for horizon in outcome.horizons(evaluator.axis) if cohort.score.rule.directed else ():
+        if has_both_outcomes(horizon):
+            lines = list(_score_lines(cohort, outcome, horizon, evaluator, thresholds.get(horizon.label)))
+            caption = f"The score’s ROC curve{horizon.at} in {len(outcome):,} patients."
+            yield roc_chart(f"ROC{horizon.at}", f"ROC{horizon.at}", lines, caption)
 
 
 def of_score(cohort: Cohort, evaluator: Evaluator) -> Iterator[Chart]:

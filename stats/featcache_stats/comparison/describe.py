@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from featcache_stats.comparison.cohort import Cohort
-from featcache_stats.comparison.digits import short
+from featcache_stats.comparison.digits import like, short
 from featcache_stats.comparison.nested import NestedModels
 from featcache_stats.levels import sorted_levels
 from featcache_stats.models.terms import is_numeric
@@ -54,7 +54,11 @@ def _summaries(values: pd.Series, parts: Sequence[pd.Series]) -> Iterator[list[s
         return f"{count:,} ({count / max(part.count(), 1):.0%})"
 
     def quartiles(part: pd.Series) -> str:
-        return "{} ({} to {})".format(*map(short, part.quantile([0.5, 0.25, 0.75]))) if part.count() else "–"
+        if not part.count():
+            return "–"
+        found = part.quantile([0.5, 0.25, 0.75])
+        is_centred = values.min() < 0 < values.max()  # so a median near 0 needs no more decimals than its quartiles
+        return "{} ({} to {})".format(*(like(value, values.std()) if is_centred else short(value) for value in found))
 
     if is_numeric(values) and values.nunique() > 3:
         yield [MEDIAN, *map(quartiles, parts)]

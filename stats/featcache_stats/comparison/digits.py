@@ -12,6 +12,21 @@ def short(value: float) -> str:
     return (f"{value:,.0f}" if 99.95 <= abs(value) < 1e9 else f"{value:z.3g}").replace("-", "−")
 
 
+def like(value: float, scale: float) -> str:
+    """As `short`, but with no more decimals than three significant digits of `scale` need, or else three."""
+    return short(round(value, max(3, 2 - math.floor(math.log10(scale)))))
+
+
+def told_apart(low: float, high: float) -> tuple[str, str]:
+    """As `short`, with more digits where two different values would read alike."""
+    texts = short(low), short(high)
+    for digits in range(4, 13):
+        if low == high or texts[0] != texts[1]:
+            break
+        texts = f"{low:z,.{digits}g}".replace("-", "−"), f"{high:z,.{digits}g}".replace("-", "−")
+    return texts
+
+
 def estimate(row: Any, name: str, digits: int = 3, *, signed: bool = False) -> str:
     """As `interval`, with fewer decimals for large numbers, and more where all three would read as zero."""
     value = abs(row[name])

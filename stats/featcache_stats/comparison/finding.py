@@ -9,7 +9,6 @@ from featcache_stats.comparison.digits import bracketed
 from featcache_stats.comparison.nested import NestedModels
 from featcache_stats.comparison.verdict import Gain, Verdict, fails_when_locked
 from featcache_stats.comparison.wording import capitalised, listed
-from featcache_stats.models.added_value import widening
 from featcache_stats.resampling import Interval, Z
 
 SMALLEST_USEFUL_GAIN = 0.01  # of a C-index, an AUC or R²
@@ -81,6 +80,8 @@ def _figures(row: NestedModels, gain: Gain, own: Interval | None) -> Iterator[st
         source = "Corrected for optimism, the models give"
         if gain.basis == "locked":
             source = "Applied unchanged, the development cohort’s models give"
+        elif cohort.reference:
+            source = "No model of the development cohort applies. Fitted here and corrected for optimism, models give"
         if row.names:
             both = f"{decimal(gain.without)} without the score and {decimal(gain.with_score)} with it"
             yield f"{source} {metric}{within} {both}."
@@ -94,10 +95,16 @@ def _figures(row: NestedModels, gain: Gain, own: Interval | None) -> Iterator[st
 def _cautions(row: NestedModels, verdict: Verdict, gain: Gain) -> Iterator[str]:
     held = listed([_condition(row, check) for check in _checks(row, passed=True)])
     if verdict == "not shown":
-        if not row.evidence.as_claimed and -row.evidence.z > Z * widening(external=False):
+        if not row.evidence.as_claimed and -row.evidence.z > Z * row.cohort.score.rule.widening:
             yield "It runs backwards: check that higher scores stand for a higher risk or outcome."
         elif held:
             yield f"It does pass {held}, so the matter is open."
+        if gain.basis == "locked" and gain.gain.low > 0 and row.names:
+            yield (
+                "The gain’s interval excludes zero all the same. The gain keeps the development cohort’s weights, "
+                "which may suit the covariates here less well than new ones. The test fits new ones, and decides the "
+                "verdict."
+            )
         return
     if fails_when_locked(row, gain):
         yield "The locked score or models do no better than chance here, or no better with the score than without."

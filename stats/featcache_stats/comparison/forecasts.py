@@ -31,6 +31,11 @@ class Forecast:
     evaluator: Evaluator
 
     @cached_property
+    def measures(self) -> pd.DataFrame:
+        """A line for each measure: `without` and `with` the score, and their `difference`."""
+        return self.evaluator.paired(self.outcome, self.predictions, self.widening)
+
+    @cached_property
     def calibrations(self) -> dict[str, list[Calibration]]:
         """For each of the `named` predictions, one at each horizon."""
         settings = {"draws": min(self.evaluator.draws, CALIBRATION_DRAWS), "seed": self.evaluator.seed}
@@ -79,10 +84,10 @@ def final_models(row: NestedModels) -> tuple[FittedModel, FittedModel]:
     return without, replace(with_score, log_odds=row.cohort.score.log_odds)
 
 
-def measures(forecasts: Sequence[Forecast], evaluator: Evaluator) -> pd.DataFrame:
+def measures(forecasts: Sequence[Forecast]) -> pd.DataFrame:
     lines = []
     for forecast in forecasts:
-        table = evaluator.paired(forecast.outcome, forecast.predictions, forecast.widening)
+        table = forecast.measures.copy()
         if not forecast.row.names:  # a model without covariates ranks nobody
             table.loc[:, table.columns.str.match("without|difference")] = np.nan
         lines += [

@@ -13,6 +13,7 @@ from featcache_stats.outcomes import Outcome
 
 FOLDS = 10
 FEWEST_FOLDS = 5
+FEWEST_FOR_BASELINE = 5  # patients of a stratum; the baseline of fewer would be little more than their own outcomes
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -45,7 +46,7 @@ class FittedModel:
     coefficients: tuple[float, ...]
     centre: float
     baseline: Matrix  # of all the patients
-    baselines: dict[str, Matrix] = field(default_factory=dict)  # by stratum, unless the strata are small
+    baselines: dict[str, Matrix] = field(default_factory=dict)  # by stratum, unless they or it are small
     log_odds: bool = False  # it takes the score's log odds
     competing: tuple["FittedModel", ...] = ()  # the models of the other causes
 
@@ -66,7 +67,11 @@ class FittedModel:
         model = replace(model, centre=family.centre(model._predictors(inputs)[1]))
         has_baselines = inputs.strata is not None and not are_small(pd.factorize(inputs.strata)[0])
         by_stratum = inputs.rows_by_stratum() if has_baselines else {}
-        baselines = {label: model._baseline(inputs.take(rows)) for label, rows in by_stratum.items()}
+        baselines = {
+            label: model._baseline(inputs.take(rows))
+            for label, rows in by_stratum.items()
+            if len(rows) >= FEWEST_FOR_BASELINE
+        }
         return replace(model, baseline=model._baseline(inputs), baselines=baselines)
 
     def predict(self, inputs: ModelInputs, horizons: Floats) -> Prediction:

@@ -10,7 +10,7 @@ from featcache_stats.common.arrays import Floats, Ints
 from featcache_stats.common.pages import p_text
 from featcache_stats.comparison.charts import MOST_BANDS, Chart, GroupCurve, SurvivalChart
 from featcache_stats.comparison.cohort import Cohort
-from featcache_stats.comparison.digits import estimate, short
+from featcache_stats.comparison.digits import estimate, told_apart
 from featcache_stats.comparison.labels import THIRDS
 from featcache_stats.comparison.reference import Spread
 from featcache_stats.comparison.wording import capitalised, variable_label
@@ -52,7 +52,8 @@ def groupings(cohort: Cohort) -> Iterator[Grouping]:
         else:
             kept = cohort.reference.spreads.get(key) if cohort.reference else None
             low, high = (kept or Spread.of(stated)).tertiles
-            labels = [f"≤ {short(low)}", f"> {short(low)} to {short(high)}", f"> {short(high)}"]
+            lower, upper = told_apart(low, high)
+            labels = [f"≤ {lower}", f"> {lower} to {upper}", f"> {upper}"]
             thirds = pd.Categorical.from_codes(np.searchsorted([low, high], stated), labels).remove_unused_categories()
             how = "the development cohort’s tertiles" if kept else "tertiles"
             yield Grouping(

@@ -123,8 +123,12 @@ def _target(settings: AnalysisOptions) -> Target | None:
     return None if settings.specificity is None else Target("specificity", settings.specificity)
 
 
+def has_both_outcomes(horizon: Horizon) -> bool:
+    """Whether some patients have had the event by then, and some are known not to have had it."""
+    return bool(0 < horizon.happened.sum() < np.count_nonzero(horizon.weights))
+
+
 def horizon_of(cohort: Cohort, evaluator: Evaluator) -> Horizon | None:
     """When the score is judged as a test: at the last horizon by which some have had the event and some have not."""
     horizons = cohort.outcome.horizons(evaluator.axis) if cohort.score.rule.directed else []
-    usable = (horizon for horizon in reversed(horizons) if 0 < horizon.happened.sum() < (horizon.weights > 0).sum())
-    return next(usable, None)
+    return next(filter(has_both_outcomes, reversed(horizons)), None)

@@ -1,11 +1,13 @@
 import re
 
+import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.text import Text
+from sklearn.metrics import roc_curve
 
 from featcache_stats.common.errors import UsageError
-from featcache_stats.comparison.digits import bracketed
+from featcache_stats.comparison.digits import bracketed, like, told_apart
 from featcache_stats.comparison.endpoints import endpoint_name
 from featcache_stats.comparison.labels import Labels, read_labels
 from featcache_stats.options import OutcomeOptions
@@ -54,6 +56,35 @@ def test_the_page_explains_only_what_applies(compare):
     assert "the best of the 2" in compare(table, scores=["noise", "score"], target="purity").page
 
 
+def test_a_models_roc_curve_has_only_points_that_a_threshold_reaches(compare):
+    table = cohort()
+    found = compare(table, covariates="age", label="mutated")
+    with_score = found.result.figures["roc"].axes[0].lines[1]
+    risks = found.patient_risks.set_index("patient_id").filter(like="risk").iloc[:, 0][table.patient_id]
+    expected = roc_curve(table.mutated, risks, drop_intermediate=False)[:2]
+    np.testing.assert_allclose(with_score.get_data(), expected)
+
+
+def test_a_locked_gain_that_the_test_does_not_confirm_is_explained(compare):
+    """Away, the covariate holds all that the score does, but the locked model gives it the wrong sign."""
+    home = cohort(effect=2).assign(marker=lambda table: table.noise - table.score)
+    away = cohort(seed=1, prefix="X", effect=2)
+    away = away.assign(marker=away.score, score=away.score + 0.5 * away.noise)
+    reference = compare(home, covariates="marker", label="mutated", out="home").folder
+    found = compare(away, reference=reference, external=True)
+    assert found.result.verdict == "not shown"
+    assert found.table.gain_low["marker"] > 0
+    assert "excludes zero all the same" in found.result.finding
+    assert "Why an interval can exclude zero" in found.page
+
+
+def test_a_score_keeps_its_roc_curve_where_no_locked_model_applies(compare):
+    reference = compare(cohort(), label="mutated", out="home").folder
+    found = compare(cohort(seed=1, prefix="X"), reference=reference, covariates="age")
+    assert "No model of the development cohort applies" in found.result.finding
+    assert any(text.startswith(f"{found.score.value[0]:.3f} [") for text in texts_of(found.result.figures["roc"]))
+
+
 @pytest.mark.parametrize(
     ("time", "event", "statuses", "expected"),
     [
@@ -97,6 +128,12 @@ def test_any_part_of_a_label_may_hold_the_marks():
 )
 def test_digits_suit_the_size(numbers, text):
     assert bracketed(Interval(*numbers), 2) == text
+
+
+def test_cut_offs_are_told_apart_and_a_median_near_zero_is_rounded_like_its_quartiles():
+    assert told_apart(0.50012, 0.50034) == ("0.5001", "0.5003")
+    assert told_apart(1, 1) == ("1", "1")
+    assert [like(value, 0.9) for value in (-0.00905, -0.502, 0.0001)] == ["−0.009", "−0.502", "0"]
 
 
 def test_an_external_cohort_is_judged_at_the_horizon_of_the_locked_threshold(compare):

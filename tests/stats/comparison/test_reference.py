@@ -8,6 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss
 
 from featcache_stats.common.errors import DataError, UsageError
+from featcache_stats.comparison.reference import Reference
 from tests.stats.helpers import OUTCOMES, SURVIVAL, cohort
 
 
@@ -72,6 +73,12 @@ def test_a_category_that_the_reference_never_saw_is_not_given_the_reference_leve
     assert found.table.n["clinic"] == 150
     assert found.validation.groupby("covariates").n.first().to_dict() == {"clinic": 130, "none": 150}
     assert "The reference has no model of age" in found.page
+
+
+def test_a_stratum_of_a_few_patients_gets_no_baseline_of_its_own(compare):
+    table = cohort().assign(clinic=["north", "west"] * 74 + ["tiny"] * 2)
+    record = Reference.read(compare(table, strata="clinic", **SURVIVAL).folder)
+    assert record.models["none"][1].baselines.keys() == {"north", "west"}
 
 
 def test_a_horizon_past_the_development_cohorts_events_is_pointed_out(compare):

@@ -50,7 +50,7 @@ PATCH_RULES = {
 SETTINGS = {
     "hidden": "hidden units", "learning_rate": "learning rate", "batch_size": "patients per step",
     "patches": "patches per patient and step", "l1": "L1 penalty", "l2": "L2 penalty", "dropout": "dropout",
-    "epochs": "maximum epochs", "patience": "patience",
+    "epoch_steps": "steps per epoch", "epochs": "maximum epochs", "patience": "patience in epochs",
 }  # fmt: skip
 
 
@@ -196,11 +196,15 @@ def _settings(training: Training) -> Iterator[str]:
     by_head.pop("extremes", None)  # it is solved, not trained
     for head, schedules in by_head.items():
         values = {name: list(dict.fromkeys(schedule[name] for schedule in schedules)) for name in SETTINGS}
+        unused = {"hidden": head == "linear", "epoch_steps": values["epoch_steps"] == [None]}
+        unused["patience"] = values["epochs"] == [1]
         settings = [
             f"{SETTINGS[name]} {' or '.join('all' if value is None else f'{value:g}' for value in tried)}"
             for name, tried in values.items()
-            if tried != [0] and (head, name) != ("linear", "hidden")
+            if tried != [0] and not unused.get(name)
         ]
+        if any(schedule["cosine"] for schedule in schedules):
+            settings.append("cosine decay of the learning rate")
         yield f"The settings of “{head}” were: {'; '.join(settings)}."
 
 
