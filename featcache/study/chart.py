@@ -25,7 +25,7 @@ def chart_address(outcome: Mapping[str, Any]) -> str:
 
 def _results(outcome: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, float]]]:
     if outcome["choice"]:
-        yield f"{outcome['choice']['score']} (fair)", outcome["choice"]
+        yield f"{outcome['choice']['score']} (to report)", outcome["choice"]
     for row in outcome["rows"][:MOST_RUNS]:
         name = row["score"].partition("/")[2]
         yield name, row

@@ -12,7 +12,7 @@ from featcache.extraction.triage import Triage
 from featcache.slides.errors import NoSlidesError
 from featcache.slides.sources import find_slides, is_manifest
 from featcache.study.steps import Step, call
-from featcache_stats.common.errors import counted, examples
+from featcache_stats.common.errors import DataError, counted, examples
 
 log = logging.getLogger(__name__)
 
@@ -42,15 +42,22 @@ class Extract(Step):
                     raise
         return replace(self.options, slides=present) if present or self.options.from_pixels else None
 
+    def _check_recipes(self) -> None:
+        try:
+            make_plans(self.options)
+        except DataError as error:
+            remedy = "rename its section, or delete the set with featcache remove"
+            raise DataError(str(error).replace("choose another --name", remedy)) from None
+
     def check(self) -> None:
         """Raise if the slides cannot be listed, or a set in the cache has another recipe."""
-        make_plans(self.options)
+        self._check_recipes()
         present = options.slides if (options := self._at_hand()) else ()
         if gone := [location for location in self.options.slides if location not in present]:
             log.info("There are no slides at %s, so %s uses what the cache holds", examples(gone), self.name)
 
     def _find_work(self) -> None:
-        make_plans(self.options)  # refuses another recipe even where no slide is at hand
+        self._check_recipes()  # even where no slide is at hand
         options = self._at_hand()
         self._work[:] = find_work(options) if options else []
 

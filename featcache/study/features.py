@@ -13,8 +13,9 @@ from featcache.encoders.resolve import resolve
 from featcache.study.extraction import Extract
 from featcache.study.file import Section, keys_of
 from featcache.study.importing import Import
+from featcache.study.selection import FitSelector
 from featcache.study.stamps import Stamp
-from featcache.study.steps import FitSelector, Step
+from featcache.study.steps import Step
 
 SET_BY_STUDY = {"cache", "name", "scheduler", "shard", "dry_run", "page", "out", "overwrite", "leave_out"}
 OF_A_COHORT = ("slides", "slide_mpp", "regions", "max_failures", "replace")  # never carried over to an external cohort
@@ -51,26 +52,34 @@ class FeatureSteps:
             defaults["slides"] = study.values["slides"]
         return replace(section, values={**defaults, **section.values})
 
-    def elsewhere(self, cohort: Section, cache: str) -> "FeatureSteps":
-        """The same sets and selectors, for the slides and the cache of an external cohort."""
-        other = copy(self)
-        own = {key: value for key, value in cohort.values.items() if key in OF_A_COHORT}
-        other.sections = {
-            name: section
-            if "from_pixels" in section.values
-            else replace(section, values=_without(section.values, OF_A_COHORT) | own)
-            for name, section in self.sections.items()
+    def _imported_elsewhere(self, cohort: Section) -> dict[str, Section]:
+        """An external cohort's `import` is one folder, or a folder for each of the study's imported sets."""
+        imported = {name: section for name, section in self.sections.items() if "import" in section.values}
+        folders = cohort.values.get("import", {})
+        if not isinstance(folders, dict):
+            if not imported:
+                cohort.refuse("import needs a study that imports its own features, since the models must know them")
+            if len(imported) > 1:
+                cohort.refuse(f'name the set of each folder, as in import = {{ {next(iter(imported))} = "FOLDER" }}')
+            folders = dict.fromkeys(imported, folders)
+        elif folders:
+            cohort.section("import").allow(imported)
+        scale = {key: value for key, value in cohort.values.items() if key == "slide_mpp"}
+        return {
+            name: replace(cohort, values=_without(imported[name].values, ["slide_mpp"]) | scale | {"import": folder})
+            for name, folder in folders.items()
         }
-        other.sections = {name: section for name, section in other.sections.items() if "import" not in section.values}
-        if "import" in cohort.values:
-            own = {key: value for key, value in cohort.values.items() if key in ("import", "slide_mpp")}
-            other.sections |= {
-                name: replace(cohort, values=_without(section.values, ["slide_mpp"]) | own)
-                for name, section in self.sections.items()
-                if "import" in section.values
-            }
-            if sum("import" in section.values for section in other.sections.values()) != 1:
-                cohort.refuse("import needs a study with exactly one imported set, whose features these are")
+
+    def elsewhere(self, cohort: Section, cache: str) -> "FeatureSteps":
+        """The sets that an external cohort's slides or feature files can give, in its own cache."""
+        own = {key: value for key, value in cohort.values.items() if key in OF_A_COHORT}
+        other = copy(self)
+        other.sections = self._imported_elsewhere(cohort)
+        for name, section in self.sections.items() if "slides" in own else ():
+            if "from_pixels" in section.values:
+                other.sections[name] = section
+            elif "import" not in section.values:
+                other.sections[name] = replace(section, values=_without(section.values, OF_A_COHORT) | own)
         other._cache = cache
         other._prefix = f"{cohort.name}/"
         other._sets = {}
@@ -88,6 +97,9 @@ class FeatureSteps:
                 self.sections[name], [self.sections[other] for other in among if other in self.sections]
             )
         return [self._sets[name]]
+
+    def of_sets(self, names: Iterable[str], among: Iterable[str] = ()) -> list[Step]:
+        return list(dict.fromkeys(step for name in names for step in self.of_set(name, among)))
 
     def encoder_folder(self, name: str) -> str | None:
         """The folder of a set's encoder, if it has one: a recipe cannot say where that is."""
@@ -143,9 +155,9 @@ class FeatureSteps:
             options = section.options(SelectorOptions, cache=self._cache, features=features, out=folder, overwrite=True)
             if lost := [path for path in options.regions if not Path(path).exists()]:
                 section.refuse(f"regions: there is no {lost[0]}")
-            self._selectors[name] = FitSelector(
-                name, self.of_set(features), Stamp(folder), options, {*section.values, "features"}
-            )
+            stated = {*section.values, "features"}
+            used_by = [key for key, other in self.sections.items() if str(other.values.get("selector")) == name]
+            self._selectors[name] = FitSelector(name, self.of_set(features), Stamp(folder), options, stated, used_by)
             self.steps.append(self._selectors[name])
         return self._selectors[name]
 

@@ -11,7 +11,7 @@ from typing import Any, get_origin
 from featcache.cache.store import Cache
 from featcache.commands.fit_mil import FitOptions
 from featcache.study.features import SET_BY_STUDY, FeatureSteps
-from featcache.study.file import Section, keys_of
+from featcache.study.file import Section, keys_of, listed
 from featcache.study.steps import Fit, arguments
 from featcache_stats.clinical.files import file_and_sheet
 from featcache_stats.clinical.patients import read_patients
@@ -42,22 +42,33 @@ def read_cohort(section: Section, outcomes: Mapping[str, Section]) -> dict[str, 
     return found
 
 
-def _grid(section: Section, sets: Sequence[str]) -> Iterator[tuple[str, Section]]:
+def _feature_axis(section: Section, known: Sequence[str]) -> list[list[str]]:
+    """Read `features` as the sets of each run: a name is one set, and a list within the list combines several."""
+    entries = listed(section.values.get("features", list(known))) or [[]]
+    read = (replace(section, values={"features": entry}).choices("features", known) for entry in entries)
+    return [list(sets) for sets in dict.fromkeys(map(tuple, read))]
+
+
+def _word(key: str, value: Any) -> str:
+    """What a value on an axis adds to its run's name."""
+    if key == "features":
+        return "+".join(value)
+    return Path(value).name if isinstance(value, str) else f"{key}-{value}".lower()
+
+
+def _grid(section: Section, sets: list[list[str]]) -> Iterator[tuple[str, Section]]:
     """A list for an option that takes one value is an axis of the grid, and each of its values goes into the name."""
-    values = {
-        **section.values,
-        "features": sets if len(sets) > 1 or isinstance(section.values.get("features"), list) else sets[0],
-    }
+    values = {**section.values, "features": sets}
     axes = {
         key: value for key, value in values.items() if isinstance(value, list) and key not in {"outcome", *_REPEATABLE}
     }
+    if len(sets) == 1 and not isinstance(section.values.get("features"), list):
+        values["features"] = axes.pop("features")[0]
     if not 0 < (count := prod(map(len, axes.values()))) <= MOST_RUNS:
         section.refuse(f"its lists make {count:,} runs; a grid has from 1 to {MOST_RUNS:,}")
     for combination in product(*axes.values()):
         chosen = dict(zip(axes, combination, strict=True))
-        words = (
-            Path(value).name if isinstance(value, str) else f"{key}-{value}".lower() for key, value in chosen.items()
-        )
+        words = (_word(key, value) for key, value in chosen.items())
         yield re.sub(r"[^\w.+-]", "_", "-".join([section.name, *words])), replace(section, values=values | chosen)
 
 
@@ -69,7 +80,7 @@ def fit_steps(
     for section in sections:
         section.allow(keys_of(FitOptions) - _OF_THE_COHORT - SET_BY_STUDY - {"split"} | {"outcome"})
         known = [*features.sections, *cached] if "features" in section.values else [*features.sections] or cached
-        sets = section.choices("features", known)
+        sets = _feature_axis(section, known)
         for outcome, (label, one) in product(section.choices("outcome", outcomes), _grid(section, sets)):
             name = f"{outcome}/{label}"
             if name.casefold() in fits:
@@ -82,5 +93,5 @@ def fit_steps(
             if options.site:
                 with section.blamed():
                     read_patients(options).sites(options.site)
-            fits[name.casefold()] = Fit(name, features.of_set(options.features[0]), options, outcome, section.name)
+            fits[name.casefold()] = Fit(name, features.of_sets(options.features), options, outcome, section.name)
     return list(fits.values())

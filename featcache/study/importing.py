@@ -56,5 +56,7 @@ class Import(Step):
         return None
 
     def unusable(self, set_name: str) -> set[str]:
+        if set_name != self.options.name:
+            return set()
         features = Cache(self.options.cache).open_set(set_name)
         return set(features.failures()) & features.records().keys()

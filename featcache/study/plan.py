@@ -38,7 +38,7 @@ def plan_study(path: Path, scheduler: Any) -> tuple[list[Step], Rank]:
     predictions = [step for external in externals for step in external.predictions.values()]
 
     reports = [*comparisons, *repeated]
-    fair = fair_comparisons(comparisons, out)
+    fair = fair_comparisons(study, comparisons, outcomes, out)
     rank = Rank(path.stem, [*fits, *reports], Stamp(out / "index.html"), fits, reports, fair)
     steps = [*features.steps, *fits, *comparisons, *predictions, *repeated, rank]
     _refuse_links(study, [*steps, *fair], out)

@@ -10,18 +10,17 @@ import pandas as pd
 
 from featcache.study.choice import Choice, chosen_folder, sharing_splits
 from featcache.study.findings import findings, with_holm
+from featcache.study.rivals import aligned, read_runs, scored_by_all
 from featcache.study.stamps import content_hash
 from featcache.study.steps import Compare, Fit, StampedStep
 from featcache_stats.api import METHOD_VERSION
-from featcache_stats.clinical.patients import read_patients
 from featcache_stats.clinical.tables import write_table
-from featcache_stats.common.arrays import Floats
 from featcache_stats.common.deferred import deferred
 from featcache_stats.common.outputs import OutputKind, head_matches
 from featcache_stats.common.pages import interval, write_page
 from featcache_stats.comparison.verdict_words import VERDICTS
-from featcache_stats.outcomes import Outcome, read_outcomes
-from featcache_stats.scores import Scores, read_scores
+from featcache_stats.outcomes import Outcome
+from featcache_stats.scores import Scores
 
 if TYPE_CHECKING:
     from featcache.study import chart
@@ -39,11 +38,6 @@ _FINDINGS = OutputKind("a study's findings")
 _FINDING_COLUMNS = ["comparison", "cohort", "outcome", "verdict", "p", "p_holm", "finding"]
 
 
-def _aligned(scores: pd.DataFrame, outcome: Outcome) -> Floats:
-    values = scores.loc[outcome.patients].to_numpy(float)
-    return values if outcome.score_classes else values[:, 0]
-
-
 def _ranked(outcome: Outcome, runs: Mapping[str, Scores]) -> pd.DataFrame:
     """Judge each run as fit-mil does: one that was split by site, only among patients who were tested together.
 
@@ -54,7 +48,7 @@ def _ranked(outcome: Outcome, runs: Mapping[str, Scores]) -> pd.DataFrame:
         alike.setdefault(() if scores.groups is None else tuple(scores.groups[outcome.patients]), []).append(name)
     tables = []
     for names in alike.values():
-        values = {name: _aligned(runs[name].values(outcome), outcome) for name in names}
+        values = {name: aligned(runs[name].values(outcome), outcome) for name in names}
         tables.append(ranking.rank_scores(runs[names[0]].judged(outcome), values))
     first, *others = sorted(tables, key=lambda table: -np.nan_to_num(table["value"].iloc[0], nan=-np.inf))
     without_differences = [table[_OWN_COLUMNS] for table in others]
@@ -62,10 +56,8 @@ def _ranked(outcome: Outcome, runs: Mapping[str, Scores]) -> pd.DataFrame:
 
 
 def _rank(name: str, fits: Sequence[Fit], out: Path) -> dict[str, Any]:
-    (outcome,) = read_outcomes(read_patients(fits[0].options), fits[0].options)
-    runs = {fit.name: read_scores(fit.output) for fit in fits}
-    for scores in runs.values():
-        outcome = outcome.only(scores.values(outcome).index, "not scored by every run")
+    cohort, runs = read_runs(fits)
+    outcome = scored_by_all(cohort, runs)
     ranked = _ranked(outcome, runs)
     rivals = sharing_splits(fits)
     choice = model = None
@@ -74,8 +66,9 @@ def _rank(name: str, fits: Sequence[Fit], out: Path) -> dict[str, Any]:
         rival = runs[rivals[0].name]
         chosen = Choice.among([fit.output for fit in rivals], list(rival.values(outcome).columns))
         chosen.write(chosen_folder(out, name), runs[rivals[chosen.overall].name], root=out)
-        alone = ranking.rank_scores(rival.judged(outcome), {CHOICE: _aligned(chosen.pooled, outcome)})
-        choice = alone[_OWN_COLUMNS].iloc[0].to_dict()
+        own = scored_by_all(cohort, {CHOICE: rival})  # as in its report, even where another run lacks some of them
+        alone = ranking.rank_scores(rival.judged(own), {CHOICE: aligned(chosen.pooled, own)})
+        choice = alone[_OWN_COLUMNS].iloc[0].to_dict() | {"n": len(own)}
         model = rivals[chosen.overall].name
         wins = {fit.name: count for fit, count in zip(rivals, chosen.wins, strict=True)}
     rows = [row | {"chosen_by": wins.get(row["score"])} for row in ranked.to_dict("records")]

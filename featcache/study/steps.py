@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from featcache.cache.store import Cache
 from featcache.commands.fit_mil import FitOptions, fit_mil, why_out_of_date
-from featcache.commands.fit_selector import SelectorOptions, fit_selector
+from featcache.commands.fit_selector import SelectorOptions
 from featcache.commands.predict import PredictOptions, predict
 from featcache.mil.runs.folder import RunFolder
 from featcache.study.stamps import Stamp, content_hash, plain_options, table_hashes
@@ -57,9 +57,8 @@ class Step(ABC):
         """The slides that a set filled by this step holds, but that the steps after it must not use."""
         return set()
 
-    def _with_usable_slides(self, options: ReadsSlides) -> ReadsSlides:
-        name = options.features[0] if isinstance(options, FitOptions) else str(options.features)
-        unusable = {slide_id for step in self.needs for slide_id in step.unusable(name)}
+    def _with_usable_slides(self, options: ReadsSlides, sets: Sequence[str]) -> ReadsSlides:
+        unusable = {slide_id for step in self.needs for name in sets for slide_id in step.unusable(name)}
         return replace(options, leave_out=tuple(sorted(unusable))) if unusable else options
 
 
@@ -77,15 +76,18 @@ class Fit(Step):
     def output(self) -> Path:
         return Path(self.options.out)
 
+    def _usable(self) -> FitOptions:
+        return self._with_usable_slides(self.options, self.options.features)
+
     def alone(self) -> Self:
         """The same fit without the steps before it, which cannot be sent to a worker."""
-        return replace(self, needs=(), options=self._with_usable_slides(self.options))
+        return replace(self, needs=(), options=self._usable())
 
     def reasons(self) -> list[str]:
-        return why_out_of_date(self._with_usable_slides(self.options))
+        return why_out_of_date(self._usable())
 
     def run(self) -> None:
-        call(fit_mil, self._with_usable_slides(self.options))
+        call(fit_mil, self._usable())
 
     def summary(self) -> str:
         metrics = RunFolder(self.output).metrics()
@@ -126,53 +128,34 @@ class StampedStep(Step):
         return str(self.stamp.facts.get("summary", ""))
 
 
-def _slides(cache: Location, options: SelectorOptions | PredictOptions) -> list[Any]:
-    features = Cache(cache).open_set(options.features)
-    left_out = set(options.leave_out)
+def cached_slides(cache: Location, set_name: str, leave_out: Collection[str]) -> list[Any]:
+    """What a set's slides were made from, as JSON data."""
+    features = Cache(cache).open_set(set_name)
+    left_out = set(leave_out)
     records = [record for slide_id, record in features.records().items() if slide_id not in left_out]
     return [features.recipe.fingerprint, *([record.slide_id, record.patient_id, record.source] for record in records)]
 
 
 @dataclass(frozen=True, eq=False)
-class FitSelector(StampedStep):
-    options: SelectorOptions
-    stated: Collection[str]  # the keys of its section
-
-    kind = "fit-selector"
-
-    def inputs(self) -> dict[str, Any]:
-        return {
-            **plain_options(self.options),
-            "the regions": [content_hash(path) for path in self.options.regions],
-            "the slides": _slides(self.options.cache, self._with_usable_slides(self.options)),
-        }
-
-    def unstated(self) -> set[str]:
-        return plain_options(self.options).keys() - set(self.stated)
-
-    def make(self) -> dict[str, Any]:
-        call(fit_selector, self._with_usable_slides(self.options))
-        return {}
-
-
-@dataclass(frozen=True, eq=False)
 class Predict(StampedStep):
     options: PredictOptions
+    sets: Sequence[str]  # that the run combines
 
     kind = "predict"
 
     def inputs(self) -> dict[str, Any]:
+        leave_out = self._with_usable_slides(self.options, self.sets).leave_out
         return {
             "the method": METHOD_VERSION,  # an external cohort's scores are as cheap as the reports that they feed
             **plain_options(self.options),
             "the run": content_hash(self.options.run),
             "the table": table_hashes(self.options.table),
-            "the slides": _slides(self.options.cache[0], self._with_usable_slides(self.options)),
+            "the slides": [cached_slides(self.options.cache[0], name, leave_out) for name in self.sets],
         }
 
     def make(self) -> dict[str, Any]:
-        call(predict, self._with_usable_slides(self.options))
-        return {}
+        result = call(predict, self._with_usable_slides(self.options, self.sets))
+        return {"summary": f"{counted(len(result.rows), 'patient')} scored"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,6 +165,7 @@ class Compare(StampedStep):
     scores: dict[str, Fit | str]  # by name: a run of the study, a file or a column. The last is under test.
     external: str | None = None  # the name of its cohort, if that is not the study's own
     section: str | None = None  # its name, if it makes a report for every run
+    best_of: Callable[[], int | None] | None = None  # how many runs the tested one leads, once they are fitted
 
     kind = "compare-clinical"
 
@@ -189,19 +173,23 @@ class Compare(StampedStep):
     def runs(self) -> dict[str, Fit]:
         return {name: source for name, source in self.scores.items() if isinstance(source, Fit)}
 
+    def _best_of(self) -> int | None:
+        return self.options.best_of or (self.best_of() if self.best_of else None)
+
     def inputs(self) -> dict[str, Any]:
         sources = [pair for named in self.options.scores for pair in named.items()]
         scores = [(name, content_hash(source) if Path(source).is_absolute() else source) for name, source in sources]
         return {
             "the method": METHOD_VERSION,
             **plain_options(self.options),
+            "the ranking": self._best_of(),
             "the table": table_hashes(self.options.table),
             "the scores": scores,
             "the reference": self.options.reference and content_hash(self.options.reference),
         }
 
     def make(self) -> dict[str, Any]:
-        result = call(compare_clinical, self.options)
+        result = call(compare_clinical, replace(self.options, best_of=self._best_of()))
         main = next(row for row in result.rows if row["main"])
         alone = result.tables["score"].filter(like="value").iloc[0].to_dict() if "score" in result.tables else None
         figures = [f"{result.metric} {interval(alone, 'value')} alone"] if alone else []

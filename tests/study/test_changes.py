@@ -11,6 +11,7 @@ import featcache
 from featcache.study import steps
 from featcache.study.plan import plan_study
 from featcache.study.stamps import Stamp
+from featcache.synthetic.cohort import write_slides
 from tests.study.test_runner import edit, ran
 
 
@@ -74,6 +75,29 @@ def test_findings_are_adjusted_across_outcomes_and_only_the_studys_own_files_are
 
     monkeypatch.setattr(steps, "METHOD_VERSION", steps.METHOD_VERSION + 1)
     assert ran(study) == {"compare-clinical": "the method changed"}
+
+
+def test_a_selector_that_is_in_a_sets_recipe_outlasts_a_new_cut_of_its_slides(study, tmp_path):
+    marked = tmp_path / "marked"
+    write_slides(marked, {"first": 0, "second": 1}, size=(900, 480))
+    boxes = '<box label="include" xtl="0" ytl="0" xbr="450" ybr="480"/>'
+    boxes += '<box label="exclude" xtl="450" ytl="0" xbr="900" ybr="480"/>'
+    images = (f'<image name="{name}.png" width="900" height="480">{boxes}</image>' for name in ("first", "second"))
+    (tmp_path / "marks.xml").write_text(f"<annotations>{''.join(images)}</annotations>")
+    sections = '[features.marked]\nencoder = "colors"\npatch_size = 64\n[selectors.good]\nfeatures = "marked"\n'
+    edit(study, "[features.colors]", sections + 'regions = "marks.xml"\n[features.colors]\nselector = "good"')
+    edit(study, '"slides"', '"marked"')
+    cutting, selector, selecting = plan_study(study, None)[0][:3]
+    for step in (cutting, selector, selecting):
+        step.run()
+
+    write_slides(marked, {"first": 0}, size=(900, 480), seed=7)
+    featcache.remove(tmp_path / "cache", features="marked", slide="first")
+    cutting.run()
+    assert selector.reasons() == []
+    assert "kept although its slides have changed" in selector.summary()
+    featcache.remove(tmp_path / "cache", features="colors")
+    assert selector.reasons() == ["the slides changed"]
 
 
 def test_a_study_replaces_nothing_through_a_link(study, tmp_path):

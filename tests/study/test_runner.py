@@ -7,8 +7,14 @@ import pandas as pd
 import pytest
 
 import featcache
+from featcache.commands.fit_mil import FitOptions
+from featcache.mil.runs.folder import RunFolder
 from featcache.study.choice import Choice
+from featcache.study.plan import plan_study
+from featcache.study.rivals import Rivals
+from featcache.study.steps import Fit
 from featcache.synthetic.cohort import planted_cohort, write_slides
+from featcache_stats.common.options import parse
 from tests.study.conftest import STUDY
 
 
@@ -77,43 +83,91 @@ def test_a_grid_is_ranked_with_a_fair_score_and_an_external_cohort(cli, study, t
     assert "optimistic" in page
     assert "AUC in elsewhere" in page
     assert 'src="data:image/svg+xml' in page
-    for link in ("comparisons/main/report.html", "external/elsewhere/comparisons/main/report.html"):
+    for folder in ("comparisons/main", "external/elsewhere/comparisons/main", "chosen/mutation/alone"):
+        link = f"{folder}/report.html"
         assert f'href="{link}"' in page
         assert (results / link).is_file()
     external = pd.read_csv(results / "external/elsewhere/scores/mutation/plain-mean.csv")
     assert (len(external), set(external["origin"])) == (12, {"external"})
 
 
+def write_features(folder, hidden, width):
+    folder.mkdir(exist_ok=True)
+    rng = np.random.default_rng(list(folder.name.encode()))
+    for patient, value in hidden.items():
+        with h5py.File(folder / f"{patient}.h5", "w") as file:
+            file["features"] = rng.normal(value, size=(5, width))
+
+
+IMPORTED = STUDY.replace('slides = "slides"', "").replace("[features.colors]", '[features.theirs]\nimport = "h5"')
+
+
 @pytest.mark.slow
 def test_imported_features_labels_and_the_report_of_the_fair_figure(tmp_path):
     table, hidden = planted_cohort(40)
     table.to_csv(tmp_path / "clinical.csv", index=False)
-    (tmp_path / "h5").mkdir()
-    rng = np.random.default_rng(0)
-    for patient, value in hidden.items():
-        with h5py.File(tmp_path / "h5" / f"{patient}.h5", "w") as file:
-            file["features"] = rng.normal(value, size=(5, 4))
+    write_features(tmp_path / "h5", hidden, 4)
     study = tmp_path / "study.toml"
-    text = STUDY.replace('slides = "slides"', "").replace("[features.colors]", '[features.theirs]\nimport = "h5"')
-    study.write_text(text.replace('"linear"', '["linear", "mean"]') + '[labels]\nage = "age at surgery"\n')
+    study.write_text(IMPORTED.replace('"linear"', '["linear", "mean"]') + '[labels]\nage = "age at surgery"\n')
     assert ran(study).keys() == {"import", "fit-mil", "compare-clinical", "rank"}
 
     results = tmp_path / "results"
-    fair = pd.read_csv(results / "ranking.csv", index_col="run").value["chosen in each split"]
-    assert pd.read_csv(results / "chosen/mutation/main/tables/score.csv").value[0] == pytest.approx(fair)
+    ranking = pd.read_csv(results / "ranking.csv", index_col="run").value
+    assert pd.read_csv(results / "chosen/mutation/main/tables/score.csv").value[0] == pytest.approx(ranking.iloc[-1])
     assert 'href="chosen/mutation/main/report.html"' in (results / "index.html").read_text()
     chosen = (results / "chosen/mutation/main/report.html").read_text()
-    single = (results / "comparisons/main/mutation/plain-mean/report.html").read_text()
+    first, second = ((results / "comparisons/main" / run / "report.html").read_text() for run in ranking.index[:2])
     assert "add to age at surgery?" in chosen
-    assert "the encoder theirs and the mean head" in single
-    assert ("one of several" in single, "one of several" in chosen) == (True, False)
+    assert "the encoder theirs and the mean head" in first + second
+    notes = [re.findall("is (one of several|the best of 2) that were tried", page) for page in (first, second, chosen)]
+    assert notes == [["the best of 2"], ["one of several"], []]
 
     assert ran(study) == {}
-    with h5py.File(tmp_path / "h5/synthetic-001.h5", "w") as file:
-        file["features"] = rng.normal(size=(6, 4))
+    write_features(tmp_path / "h5", {"synthetic-001": 9}, 4)
     assert ran(study, dry_run=True)["import"] == "the files changed"
     shutil.rmtree(tmp_path / "h5")
     assert ran(study) == {}
+
+
+@pytest.mark.slow
+def test_a_run_combines_sets_and_an_external_cohort_imports_its_own(tmp_path):
+    """The two hospitals use the same ids for other people."""
+    for prefix, seed in (("", 0), ("away-", 1)):
+        table, hidden = planted_cohort(40, seed=seed)
+        table.to_csv(tmp_path / f"{prefix}clinical.csv", index=False)
+        write_features(tmp_path / f"{prefix}h5", hidden, 4)
+        write_features(tmp_path / f"{prefix}more", hidden, 3)
+    study = tmp_path / "study.toml"
+    study.write_text(
+        IMPORTED.replace("[fits.plain]", '[fits.plain]\nfeatures = [["theirs", "more"]]')
+        + '[features.more]\nimport = "more"\n[external.away]\ntable = "away-clinical.csv"\ncache = "away"\n'
+        + 'shared_ids = "different"\nimport = { theirs = "away-h5", more = "away-more" }\n'
+    )
+    ran(study)
+    run = tmp_path / "results/runs/mutation/plain-theirs+more"
+    assert featcache.load_model(run).manifest.set_names == ["theirs", "more"]
+    scores = pd.read_csv(tmp_path / "results/external/away/scores/mutation/plain-theirs+more.csv")
+    assert (len(scores), set(scores["origin"])) == (40, {"external"})
+
+    write_features(tmp_path / "away-more", {"synthetic-001": 9}, 3)
+    featcache.import_features(tmp_path / "away-more", cache=tmp_path / "away", name="more")
+    (step,) = (step for step in plan_study(study, None)[0] if step.kind == "predict")
+    assert step.reasons() == ["the slides changed"]
+
+
+def test_the_best_run_is_the_best_on_the_patients_whom_all_scored(tmp_path, monkeypatch):
+    """The first run leads only by two easy patients, whom the second did not score."""
+    scores = {"first": [0, 9, 5, 4, 6, 5.5], "second": [None, None, 3, 2, 1, 2]}
+    table = pd.DataFrame({"patient_id": list("abcdef"), "mutated": [0, 1, 0, 1, 0, 1]})
+    fits = []
+    for name, values in scores.items():
+        (tmp_path / name).mkdir()
+        table.assign(score=values).dropna().to_csv(tmp_path / name / "predictions.csv", index=False)
+        options = parse(FitOptions, {"cache": "cache", "table": [table], "label": "mutated", "out": tmp_path / name})
+        fits.append(Fit(name, (), options, "mutated", name))
+    monkeypatch.setattr(RunFolder, "finished", True)
+    monkeypatch.setattr(RunFolder, "split_digests", lambda folder: (folder.path.name, ""))
+    assert [Rivals(fits).led_by(fit) for fit in fits] == [None, 2]
 
 
 def test_each_split_chooses_by_validation_and_never_by_test(tmp_path):
@@ -156,6 +210,18 @@ def test_a_failed_fit_holds_up_only_what_needs_it(cli, study):
         ("[fits.plain]", "[fits]", "must be inside a named section"),
         ("[fits.plain]", '[fits."../plain"]', "cannot name a folder"),
         ("[fits.plain]", '[external.b]\nwhere = "grade=low"\nslides = "b"\n[fits.plain]', "a cache of their own"),
+        (
+            "[fits.plain]",
+            '[external.b]\nwhere = "grade=low"\nslides = "b"\ncache = "./cache"\n[fits.plain]',
+            "their own",
+        ),
+        (
+            "[fits.plain]",
+            '[external.b]\nwhere = "grade=low"\nimport = "b"\ncache = "b"\n[fits.plain]',
+            "imports its own",
+        ),
+        ("repeats = 1", 'features = [["colors", "colours"]]', 'the study has no "colours"; did you mean "colors"?'),
+        ("repeats = 1", "features = [[]]", "features: there is none to use"),
         ("repeats = 1", "repeats =\N{NO-BREAK SPACE}1", "there is a no-break space there"),
         ("slides =", "```toml\nslides =", "delete the lines of ```"),
         ('"slides"', '"slids"', "slids"),
