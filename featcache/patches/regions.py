@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -98,12 +99,13 @@ def _layers_mask(layers: list[Layer], shape: tuple[int, int], scale: tuple[float
 def _image_mask(path: Path, shape: tuple[int, int], size: tuple[int, int]) -> NDArray[np.bool_]:
     try:
         with Image.open(path, formats=("PNG", "TIFF")) as image:
-            values = np.atleast_3d(np.asarray(image))
-            marked = values[..., :-1].any(axis=2) & (values[..., -1] > 0) if "A" in image.mode else values.any(axis=2)
+            bands = {name: np.asarray(band) != 0 for name, band in zip(image.getbands(), image.split(), strict=True)}
     except (OSError, Image.DecompressionBombError) as error:
         raise DataError(
             f"the mask {path.name} cannot be read ({type(error).__name__}); save it as a smaller PNG"
         ) from None
+    opaque = bands.pop("A", True)
+    marked = reduce(np.logical_or, bands.values()) & opaque
     height, width = marked.shape
     if abs(height - width * size[1] / size[0]) > 1 + size[1] / size[0] + _MAX_SKEW * height:
         raise DataError(
