@@ -39,7 +39,7 @@ def cohort(n=150, seed=0, *, effect=1.0, prefix="P"):
     logits = np.outer(score, [-effect, 0, effect])
     table = pd.DataFrame(
         {
-            "patient_id": [f"{prefix}{each:04}" for each in range(n)],
+            "patient_id": [f"{prefix}{row:04}" for row in range(n)],
             "age": (55 + 10 * age).round(),
             "sex": rng.choice(["female", "male"], n),
             "clinic": rng.choice(["north", "south", "west"], n),

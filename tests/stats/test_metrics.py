@@ -17,7 +17,7 @@ def test_c_index_equals_lifelines_on_repeated_patients_with_ties(seed, times, ri
     rng = np.random.default_rng(seed)
     time, event = rng.integers(times, size=60).astype(float), rng.random(60) < 0.5
     risk, counts = rng.integers(risks, size=(2, 60)).astype(float), rng.integers(3, size=(2, 60))
-    drawn = [np.repeat(np.arange(60), each) for each in counts]
+    drawn = [np.repeat(np.arange(60), draw) for draw in counts]
     expected = [concordance_index(time[rows], -one[rows], event[rows]) for one, rows in zip(risk, drawn, strict=True)]
     assert metrics.c_index(time, event, risk, counts) == pytest.approx(expected)
 

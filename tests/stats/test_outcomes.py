@@ -87,7 +87,7 @@ def test_faulty_labels(labels, options, message):
 
 def test_a_patient_who_lacks_one_label_counts_for_the_other():
     table = patients_of(frame(x=[1, 0, None], y=[None, 0, 1]))
-    assert ["".join(each.patients) for each in read_outcomes(table, OutcomeOptions(label=("x", "y")))] == ["AB", "BC"]
+    assert ["".join(label.patients) for label in read_outcomes(table, OutcomeOptions(label=("x", "y")))] == ["AB", "BC"]
 
 
 @pytest.mark.parametrize("options", [{"time": "t"}, {"target": "t", "label": ("y",)}, {"positive": "1"}])

@@ -14,7 +14,7 @@ from featcache_stats.clinical import gdc
 from featcache_stats.clinical.cells import category_key, folded, looks_numeric, name_key, pick, tcga_site
 from featcache_stats.clinical.columns import DOUBTFUL_SITE_NAME, SITE_NAMES
 from featcache_stats.clinical.rows import PatientRows, further_sheets, read_rows
-from featcache_stats.clinical.rules import Rule, match_rows, parse_rule
+from featcache_stats.clinical.rules import WhereRule, match_rows, parse_rule
 from featcache_stats.clinical.tables import no_column
 from featcache_stats.common.errors import DataError, UsageError, counted, examples
 
@@ -130,7 +130,7 @@ class PatientTable:
         sources = tuple(source.rows(source.ids.isin(kept)) for source in self.sources)
         return replace(self, sources=sources, excluded=merged(self.excluded, {reason: gone}))
 
-    def where(self, rule: Rule) -> "PatientTable":
+    def where(self, rule: WhereRule) -> "PatientTable":
         """Keep the rows that meet `rule`, whose values must occur somewhere in the table before any rule.
 
         A patient with no value, or with no row in the column's table, equals NA and differs from anything else.

@@ -17,7 +17,7 @@ _OPERATOR = re.compile(r"!=|<>|[<>=]=?|[≠≤≥]")
 
 
 @dataclass(frozen=True)
-class Rule:
+class WhereRule:
     text: str
     column: str
     operator: str
@@ -51,18 +51,18 @@ class RowMatches:
     kept: pd.Series
 
 
-def parse_rule(text: str, is_column: Callable[[str], bool]) -> Rule:
+def parse_rule(text: str, is_column: Callable[[str], bool]) -> WhereRule:
     """Read a rule. A column's name may hold an operator itself, as in "age>60=yes"."""
     readings = []
     for sign in _OPERATOR.finditer(text):
         if column := text[: sign.start()].strip():
-            readings.append(Rule(text, column, _SYNONYMS.get(sign[0], sign[0]), text[sign.end() :].strip()))
+            readings.append(WhereRule(text, column, _SYNONYMS.get(sign[0], sign[0]), text[sign.end() :].strip()))
     if not readings:
         raise UsageError(f'--where "{text}": write COL=VALUE, COL=A,B, COL!=A or COL>=NUMBER, in quotes in a shell')
     return next((rule for rule in reversed(readings) if is_column(rule.column)), readings[0])
 
 
-def match_rows(rule: Rule, source: PatientRows, header: str, named: Collection[str]) -> RowMatches:
+def match_rows(rule: WhereRule, source: PatientRows, header: str, named: Collection[str]) -> RowMatches:
     """Apply a rule whose operand names the values `named`, among which "" stands for no value.
 
     A rule that asks for values picks the rows that have them. One that excludes values drops every row of a slide

@@ -74,15 +74,16 @@ class Cox(Family):
         """Grambsch and Therneau's score test for effects that change with Kaplan-Meier time, as in R's cox.zph."""
         kept = np.flatnonzero(problem.whole.status[0] == ESTIMATED)
         predictors = problem.predict(problem.whole)[0]
-        clock = cumulative_incidence(self.time, self.event.astype(np.int64)).risk_at(np.nextafter(self.time, -np.inf))
-        clock -= clock[self.event].mean()
+        just_before = np.nextafter(self.time, -np.inf)
+        km_time = cumulative_incidence(self.time, self.event.astype(np.int64)).risk_at(just_before)
+        km_time -= km_time[self.event].mean()
         score = np.zeros(len(kept))
-        information = np.zeros((3, len(kept), len(kept)))  # weighted by 1, the clock and its square
+        information = np.zeros((3, len(kept), len(kept)))  # weighted by 1, the KM time and its square
         event = self.event
         for rows in strata_with(event, self.strata):
             rows = rows[np.lexsort((~event[rows], self.time[rows]))]
             x = problem.standardised[np.ix_(rows, kept)]
-            parts = _time_interaction(x, predictors[rows], self.time[rows], event[rows], clock[rows])
+            parts = _time_interaction(x, predictors[rows], self.time[rows], event[rows], km_time[rows])
             score += parts[0]
             information += parts[1]
         variance = information[2] - information[1] @ np.linalg.pinv(information[0]) @ information[1]
@@ -103,9 +104,9 @@ def _cumulative_hazard(predictors: Floats, baseline: Floats, times: Floats) -> F
 
 
 def _time_interaction(
-    x: Floats, predictors: Floats, time: Floats, event: Flags, clock: Floats
+    x: Floats, predictors: Floats, time: Floats, event: Flags, km_time: Floats
 ) -> tuple[Floats, Floats]:
-    """One stratum's score and information for x × clock. Rows are sorted by time, events first."""
+    """One stratum's score and information for x × Kaplan-Meier time. Rows are sorted by time, events first."""
     levels, place = np.unique(-predictors, return_inverse=True)
     below_highest = np.r_[0, np.minimum(np.diff(levels), WIDEST_GAP).cumsum()]  # so that an outlier underflows nobody
     risk = np.exp(-np.minimum(below_highest, 600))[place]
@@ -121,8 +122,8 @@ def _time_interaction(
 
     information = []
     for power in range(3):
-        weight = clock[deaths] ** power
+        weight = km_time[deaths] ** power
         entering = np.bincount(first, (1 - gone) * weight / sums[:, 0], len(x) + 1)
         entering += np.bincount(first + tied, gone * weight / sums[:, 0], len(x) + 1)
         information.append((x.T * risk * entering.cumsum()[:-1]) @ x - (means.T * weight) @ means)
-    return clock[deaths] @ (x[deaths] - means), np.array(information)
+    return km_time[deaths] @ (x[deaths] - means), np.array(information)

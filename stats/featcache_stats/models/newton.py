@@ -222,7 +222,7 @@ def _cox(kind: int, data: Floats, keys: Ints, m: int, rows: Floats, small: Float
                 dying[j] += risk[i] * data[j, i]
         if deaths > 0 and (i == m - 1 or keys[1, i] != keys[1, i + 1]):
             spared = 0.0
-            a = 0.0
+            a = 0.0  # with b and c, the sums over the tied deaths of share⁰, share¹ and share² over the squared total
             b = 0.0
             c = 0.0
             for death in range(int(deaths)):

@@ -76,7 +76,7 @@ def test_numbers_in_an_unusual_form_never_become_categories():
 def test_where(tmp_path, rules, kept):
     table = patients_of(write(tmp_path, GRADES), where=rules)
     assert "".join(table.patients) == kept
-    assert sorted(each for gone in table.excluded.values() for each in gone) == sorted(set("ABCD") - set(kept))
+    assert sorted(patient for gone in table.excluded.values() for patient in gone) == sorted(set("ABCD") - set(kept))
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def lifelines_fit(table, strata):
 @seeded
 @given(st.integers(0, 10**6), st.sampled_from([30, 400]), st.sampled_from([None, "clinic"]))
 def test_a_cox_draw_equals_lifelines_on_tied_times(seed, rounding, strata):
-    table = cohort(90, seed).assign(days=lambda each: each.days // rounding)
+    table = cohort(90, seed).assign(days=lambda rows: rows.days // rounding)
     family = family_of(outcome_of(table, **SURVIVAL), table.set_index("patient_id")[strata] if strata else None)
     coefficients, drawn = solve_draw(family, table, seed)
     np.testing.assert_allclose(coefficients, lifelines_fit(drawn, strata).params_, atol=5e-5)
@@ -59,7 +59,7 @@ def test_other_draws_equal_statsmodels(kind, model, seed):
 
 @pytest.mark.parametrize("strata", [None, "clinic"])
 def test_the_cohorts_cox_model_equals_a_fresh_lifelines_fit(strata):
-    table = cohort().assign(days=lambda each: each.days - 30)
+    table = cohort().assign(days=lambda rows: rows.days - 30)
     family = family_of(outcome_of(table, **SURVIVAL), table.set_index("patient_id")[strata] if strata else None)
     fit, expected = family.fit(family.problem(covariates(table))), lifelines_fit(table, strata)
     np.testing.assert_allclose(fit.coefficients, expected.params_, atol=1e-6)
