@@ -7,38 +7,30 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from featcache.cache.store import Cache
+from featcache.commands.fit_result import FitResult, RunSummary
 from featcache.commands.mil_options import FinetuneOptions, MachineOptions, SelectionOptions, SlideOptions, SplitOptions
-from featcache.commands.mil_results import CohortResult
 from featcache.commands.options import CacheOptions
 from featcache.mil.heads.own import given_head
-from featcache.mil.heads.registry import HEAD_NAMES, head_named
+from featcache.mil.heads.registry import HEAD_NAMES
 from featcache.mil.runs.settings import RunSettings
 from featcache.mil.training.parameters import TrainingValues, checked_grid
 from featcache.mil.training.presets import DEFAULT_OPTIONS, PRESETS, preset_configs
 from featcache_stats.common.deferred import deferred
-from featcache_stats.common.errors import UsageError, counted
+from featcache_stats.common.errors import UsageError
 from featcache_stats.common.options import Location, Options, command, option, read_share
-from featcache_stats.common.results import Result
-from featcache_stats.common.run_files import CURVES, PREDICTIONS, SETTINGS
+from featcache_stats.common.run_files import SETTINGS
 from featcache_stats.common.spelling import spelled
 from featcache_stats.options import OutcomeOptions, TableOptions
 
 if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.figure import Figure
-
     from featcache.mil import sources
-    from featcache.mil.explain import drawing
-    from featcache.mil.runs import fit, plan, tables
+    from featcache.mil.runs import fit, plan
     from featcache_stats import outcomes
     from featcache_stats.clinical import patients
 else:
-    pd = deferred("pandas")
     sources = deferred("featcache.mil.sources")
-    drawing = deferred("featcache.mil.explain.drawing")
     fit = deferred("featcache.mil.runs.fit")
     plan = deferred("featcache.mil.runs.plan")
-    tables = deferred("featcache.mil.runs.tables")
     outcomes = deferred("featcache_stats.outcomes")
     patients = deferred("featcache_stats.clinical.patients")
 
@@ -128,107 +120,6 @@ class FitOptions(
         return searched
 
 
-@dataclass(frozen=True, kw_only=True)
-class RunSummary(CohortResult):
-    """One outcome's run. `metrics` is empty while other jobs have yet to finish their splits."""
-
-    folder: Path
-    predicts: str
-    head: str
-    members: list[dict[str, Any]]  # the `head`, `features` and mean `share` of each model that a split combines
-    patients: int
-    slides: int
-    patches: int
-    splits: int
-    finished_splits: int
-    metrics: dict[str, float | None]  # of the pooled out-of-sample scores; the outcome's own metric is the first
-    within_splits: bool  # the metrics compare only patients who were tested together, since sites were kept whole
-    warnings: list[str]
-
-    @property
-    def predictions(self) -> "pd.DataFrame":
-        """The pooled out-of-sample scores, indexed by patient."""
-        return tables.read_predictions(self.folder / PREDICTIONS)
-
-    @property
-    def curves(self) -> "pd.DataFrame":
-        """Each split's `train_loss` and `validation_loss` after each `epoch`, and whether that one was `chosen`."""
-        return pd.read_csv(self.folder / CURVES)
-
-    def plot(self) -> "Figure":
-        """Return a matplotlib figure of the learning curves."""
-        return drawing.draw_curves(f"{self.predicts}, by {self.head}", self.curves)
-
-    def to_frame(self) -> "pd.DataFrame":
-        """Return the `predictions`, or an empty table while there are none."""
-        return self.predictions if self.metrics else pd.DataFrame()
-
-    def __str__(self) -> str:
-        sizes = [counted(self.patients, "patient"), counted(self.slides, "slide"), counted(self.patches, "patch")]
-        lines = [f"{self.predicts}, by {head_named(self.head).title}: {', '.join(sizes)}", *self._exclusion_lines()]
-        if not self.metrics:
-            lines.append(
-                f"  {self.finished_splits} of {self.splits} splits are in {self.folder}; the last job pools them"
-            )
-            return "\n".join(lines)
-        metrics = (f"{name} {'undefined' if value is None else f'{value:.3f}'}" for name, value in self.metrics.items())
-        pooling = "within splits, pooled" if self.within_splits else "pooled"
-        lines.append(f"  Out of sample, {pooling} over {counted(self.splits, 'split')}: {', '.join(metrics)}")
-        if len(self.members) > 1:
-            lines.append(f"  Mean shares: {_shares(self.members)}")
-        lines += [f"  Warning: {warning}" for warning in self.warnings]
-        return spelled("\n".join([*lines, f"  Run: {self.folder}"]))
-
-
-def _shares(members: Sequence[dict[str, Any]]) -> str:
-    by_set: dict[str, list[str]] = {}
-    for member in members:
-        by_set.setdefault(member["features"], []).append(f"{member['head']} {member['share']:.0%}")
-    return "; ".join((f"{name} by " if len(by_set) > 1 else "") + ", ".join(heads) for name, heads in by_set.items())
-
-
-@dataclass(frozen=True)
-class FitResult(Result):
-    """One run, or one for each label. The properties are those of the only run."""
-
-    runs: tuple[RunSummary, ...]
-
-    @property
-    def _only(self) -> RunSummary:
-        if len(self.runs) > 1:
-            raise UsageError("this fit has a run for each label; choose one of its .runs")
-        return self.runs[0]
-
-    @property
-    def folder(self) -> Path:
-        return self._only.folder
-
-    @property
-    def metrics(self) -> dict[str, float | None]:
-        return self._only.metrics
-
-    @property
-    def predictions(self) -> "pd.DataFrame":
-        return self._only.predictions
-
-    @property
-    def curves(self) -> "pd.DataFrame":
-        return self._only.curves
-
-    def plot(self) -> "Figure":
-        """Return a matplotlib figure of the learning curves."""
-        return self._only.plot()
-
-    def to_frame(self) -> "pd.DataFrame":
-        """Return a row for each run, with its metrics."""
-        return pd.DataFrame(
-            {"predicts": run.predicts, "head": run.head, "patients": run.patients, **run.metrics} for run in self.runs
-        )
-
-    def __str__(self) -> str:
-        return "\n".join(map(str, self.runs))
-
-
 @command(FitOptions)
 def fit_mil(options: FitOptions) -> FitResult:
     """Train and cross-validate a model on cached features.
@@ -244,19 +135,13 @@ def fit_mil(options: FitOptions) -> FitResult:
 
     Examples
     --------
-    >>> import featcache, h5py, numpy as np, pandas as pd
-    >>> from pathlib import Path
-    >>> rng = np.random.default_rng(0)
-    >>> table = pd.DataFrame({"patient_id": [f"p{number}" for number in range(16)], "idh": [0, 1] * 8})
-    >>> Path("h5").mkdir()
-    >>> for patient, idh in table.to_numpy():
-    ...     with h5py.File(f"h5/{patient}.h5", "w") as file:
-    ...         file["features"] = rng.normal(idh, size=(30, 4))
-    ...         file["coords"] = 224 * np.argwhere(np.ones((6, 5)))
-    >>> _ = featcache.import_features("h5", cache="cache", name="uni")
-    >>> run = featcache.fit_mil("cache", table=table, label="idh", repeats=1, out="run")
-    >>> run.metrics["AUC"], run.predictions.shape
-    (1.0, (16, 1))
+    >>> import featcache, pandas as pd
+    >>> from featcache.synthetic.features import example_cache
+    >>> cache = example_cache("cache", slides=16)
+    >>> table = pd.DataFrame({"patient_id": [f"slide-{number}" for number in range(1, 17)], "idh": [0, 1] * 8})
+    >>> run = featcache.fit_mil(cache, table=table, label="idh", repeats=1, out="run")
+    >>> list(run.metrics), run.predictions.shape
+    (['AUC', 'UAR', 'F1', 'accuracy'], (16, 1))
     """
     plans = plan_runs(options, afresh=options.overwrite)
     for planned in plans:
