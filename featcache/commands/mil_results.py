@@ -20,4 +20,5 @@ class CohortResult(Result):
             for noun, reasons in (("patient", self.excluded_patients), ("slide", self.excluded_slides))
             for reason, ids in reasons.items()
         ]
-        return lines + [f"  Left out {counted(count, 'patch')}, {rule}" for rule, count in self.removed_patches.items()]
+        removed = self.removed_patches.items()
+        return lines + [f"  Left out {counted(count, 'patch')}, {rule}" for rule, count in removed if count]
