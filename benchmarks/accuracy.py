@@ -14,14 +14,10 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+import featcache
 from benchmarks.planted import planted_bags
 from featcache.encoders.load import load_encoder
 from featcache.encoders.resolve import resolve
-from featcache.mil.training.cross_validation import cross_validate
-from featcache_stats.clinical.patients import read_patients
-from featcache_stats.options import OutcomeOptions, TableOptions
-from featcache_stats.outcomes import read_outcomes
-from featcache_stats.splits import rotated_blocks
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 HEADS = ("auto", "linear", "mean", "extremes", "max", "abmil", "transmil")
@@ -33,11 +29,8 @@ def row(name: str, cohort: Callable[[int], Cohort], *, seeds: int, repeats: int,
     found: dict[str, list[float]] = {head: [] for head in heads}
     for seed in range(seeds):
         bags, labels = cohort(seed)
-        table = pd.DataFrame({"patient_id": [f"p{number:04}" for number in range(len(bags))], "label": labels})
-        (outcome,) = read_outcomes(read_patients(TableOptions(table=[table])), OutcomeOptions(label=["label"]))
-        splits = rotated_blocks(outcome, repeats=repeats, seed=seed)
         for head in heads:
-            found[head].append(outcome.metric(cross_validate(bags, outcome, splits, head=head, seed=seed)))
+            found[head].append(featcache.MILClassifier(head, repeats=repeats, seed=seed).fit(bags, labels).cv_metric_)
     cells = {
         head: f"{np.mean(aucs):.3f}" + f" ({min(aucs):.3f} to {max(aucs):.3f})" * (seeds > 1)
         for head, aucs in found.items()

@@ -6,6 +6,10 @@ import pandas as pd
 from featcache.cache.recipe import Recipe, digest
 from featcache.cache.slide import SlideData, SlideRecord
 from featcache.cache.store import Cache
+from featcache.mil.data.bags import MemoryBags
+from featcache.mil.heads.registry import head_named
+from featcache.mil.training.cross_validation import TrainingTask, fit_splits, pooled
+from featcache.mil.training.presets import head_configs
 from featcache_stats.clinical.patients import read_patients
 from featcache_stats.options import OutcomeOptions, TableOptions
 from featcache_stats.outcomes import read_outcomes
@@ -56,3 +60,10 @@ def write_cache(cache, slide_ids, bags, **settings):
     for slide_id, bag in zip(slide_ids, bags, strict=True):
         add_slide(cache, slide_id, bag, **settings)
     return cache
+
+
+def cross_validate(arrays, outcome, splits, *, head="auto", seed=0, **settings):
+    """Train as `fit-mil` does, with these fields of `TrainingConfig`, and return the pooled out-of-sample scores."""
+    spec = head_named(head)
+    task = TrainingTask.of(spec, outcome, head_configs(spec, settings, {}), seed)
+    return pooled(fit_splits(task, MemoryBags.of(arrays), dict(enumerate(splits, 1))), splits, len(outcome))

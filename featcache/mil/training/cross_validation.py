@@ -6,18 +6,17 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from featcache.mil.data.bags import Bags, Indices, MemoryBags, averaged
+from featcache.mil.data.bags import Bags, Indices, averaged
 from featcache.mil.data.batches import batch_patches, in_turn
 from featcache.mil.heads.grouped import GroupedHead
-from featcache.mil.heads.registry import HeadSpec, head_named
+from featcache.mil.heads.registry import HeadSpec
 from featcache.mil.heads.scaled import ScaledHead, trains_in_groups
 from featcache.mil.training.closed_form import solve
 from featcache.mil.training.combining import combined
@@ -26,7 +25,6 @@ from featcache.mil.training.estimate import TrainingTimer
 from featcache.mil.training.loop import outputs_for, train
 from featcache.mil.training.models import SplitModel
 from featcache.mil.training.objectives import OBJECTIVES, Objective
-from featcache.mil.training.presets import DEFAULT_OPTIONS, head_configs
 from featcache.mil.training.streams import side_by_side
 from featcache_stats.common.arrays import Floats
 from featcache_stats.common.errors import DataError
@@ -254,21 +252,3 @@ def curve_table(models: Iterable[SplitModel]) -> pd.DataFrame:
         )
 
     return pd.concat(map(rows, models), ignore_index=True)
-
-
-def cross_validate(
-    arrays: Sequence[NDArray[Any]],
-    outcome: Outcome,
-    splits: Sequence[Split],
-    *,
-    head: str = DEFAULT_OPTIONS["head"],
-    seed: int = 0,
-    **settings: Any,
-) -> Floats:
-    """Train as `fit-mil` does on these (patches, features) bags, and return the pooled out-of-sample scores.
-
-    `settings` are fields of `TrainingConfig`, in place of the head's defaults.
-    """
-    spec = head_named(head)
-    task = TrainingTask.of(spec, outcome, head_configs(spec, settings, {}), seed)
-    return pooled(fit_splits(task, MemoryBags.of(arrays), dict(enumerate(splits, 1))), splits, len(outcome))

@@ -13,11 +13,11 @@ from benchmarks.planted import planted_bags
 from featcache.mil.data.bags import MemoryBags
 from featcache.mil.heads.registry import AUTO
 from featcache.mil.training import closed_form
-from featcache.mil.training.cross_validation import TrainingTask, cross_validate, fit_splits
+from featcache.mil.training.cross_validation import TrainingTask, fit_splits
 from featcache.mil.training.presets import head_configs
 from featcache_stats.outcomes import classes_of
 from featcache_stats.splits import rotated_blocks
-from tests.mil.helpers import OUTCOMES, outcome_of, planted
+from tests.mil.helpers import OUTCOMES, cross_validate, outcome_of, planted
 
 
 def first_split(bags, outcome, split, *, only=None):

@@ -11,11 +11,11 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.planted import planted_bags
 from featcache.mil.data.bags import MemoryBags
 from featcache.mil.heads.registry import HEADS
-from featcache.mil.training.cross_validation import TrainingTask, cross_validate, fit_group, fit_splits, groups
+from featcache.mil.training.cross_validation import TrainingTask, fit_group, fit_splits, groups
 from featcache.mil.training.presets import head_configs
 from featcache_stats.common.errors import DataError
 from featcache_stats.splits import rotated_blocks
-from tests.mil.helpers import OUTCOMES, outcome_of, planted
+from tests.mil.helpers import OUTCOMES, cross_validate, outcome_of, planted
 
 GOOD = {"survival": 0.75, "binary": 0.85, "multiclass": 0.8, "numeric": 0.7}
 
