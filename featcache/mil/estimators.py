@@ -11,11 +11,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from featcache.mil.data.arrays import array_bags, in_memory
+from featcache.mil.data.arrays import in_memory, training_sets
 from featcache.mil.explain.heatmap import PatchHeatmap
 from featcache.mil.heads.own import given_head
 from featcache.mil.runs.ensemble import Ensemble
 from featcache.mil.sources import device_for
+from featcache.mil.training.config import on_each_set
 from featcache.mil.training.cross_validation import TrainingTask, fit_splits, pooled
 from featcache.mil.training.parameters import SplitCounts, TrainingValues, checked_grid
 from featcache.mil.training.presets import DEFAULT_OPTIONS, head_configs
@@ -28,8 +29,8 @@ from featcache_stats.splits import rotated_blocks
 _SHARED_SECTIONS = """Parameters
     ----------
     head : str, nn.Module or a class of one, default "auto"
-        How a bag's patches are pooled: mean, max, abmil, transmil, linear, or a head of your own. auto combines
-        several, by each split's validation bags.
+        How a bag's patches are pooled: mean, max, extremes, abmil, transmil, linear, or a head of your own. auto
+        combines several, by each split's validation bags.
     folds, repeats : int, default 4 and 8
         There is a model for each fold of each repeat. One fold tests it, one chooses its epoch, and the rest train it.
     epochs, patience, batch_size, patches, hidden, learning_rate, l1, l2, dropout : optional
@@ -105,7 +106,7 @@ class BagEstimator(BaseEstimator, ABC):
         Parameters
         ----------
         X : list of arrays
-            A (patches, features) array or tensor for each patient.
+            A (patches, features) array or tensor for each patient. To combine feature sets, a tuple of them.
         y : array-like
             The outcome of each.
 
@@ -115,12 +116,13 @@ class BagEstimator(BaseEstimator, ABC):
         """
         head = given_head(self.head)
         stated = self._checked(TrainingValues).stated_values()
-        configs = head_configs(head, stated, checked_grid(self.search or {}, stated))
+        grid = checked_grid(self.search or {}, stated)
         counts = self._checked(SplitCounts)
-        arrays = array_bags(X, "X")
+        sets = training_sets(X, "X")
+        configs = on_each_set(head_configs(head, stated, grid), len(sets))
         outcome, quantity = self._outcome(y)
-        if len(outcome) != len(arrays):
-            raise UsageError(f"X has {len(arrays):,} bags and y has {len(outcome):,} outcomes; give one for each bag")
+        if len(outcome) != len(sets[0]):
+            raise UsageError(f"X has {len(sets[0]):,} bags and y has {len(outcome):,} outcomes; give one for each bag")
         splits = rotated_blocks(
             outcome,
             folds=counts.folds or DEFAULT_OPTIONS["folds"],
@@ -128,10 +130,11 @@ class BagEstimator(BaseEstimator, ABC):
             seed=counts.seed,
         )
         task = TrainingTask.of(head, outcome, configs, counts.seed)
-        bags = in_memory(
-            arrays, device_for(head, self.device),
-            spatial=False, with_coords=head.uses_coords, only_means=task.needs_only_means,
-        )  # fmt: skip
+        device = device_for(head, self.device)
+        bags = [
+            in_memory(arrays, device, spatial=False, with_coords=head.uses_coords, only_means=task.needs_only_means)
+            for arrays in sets
+        ]
         models = sorted(fit_splits(task, bags, dict(enumerate(splits, 1))), key=lambda model: model.number)
         self.model_ = Ensemble(
             predicts=outcome.description,
@@ -145,18 +148,18 @@ class BagEstimator(BaseEstimator, ABC):
         )
         self.cv_scores_ = pooled(models, splits, len(outcome))
         self.cv_metric_ = outcome.metric(self.cv_scores_)
-        self.n_features_in_ = bags.width
+        self.n_features_in_ = bags[0].width
         return self
 
-    def explain(self, bag: Any) -> pd.DataFrame:
+    def explain(self, bag: Any, *, feature_set: int = 0) -> pd.DataFrame:
         """Return each patch's `score` and `attention`, for a (patches, features) array. See `Ensemble.explain`."""
         check_is_fitted(self)
-        return self.model_.explain(bag)
+        return self.model_.explain(bag, feature_set=feature_set)
 
-    def heatmap(self, bag: Any, coords: Any = None) -> PatchHeatmap:
+    def heatmap(self, bag: Any, coords: Any = None, *, feature_set: int = 0) -> PatchHeatmap:
         """Lay those values out at the patches' (patches, 2) `coords`. See `Ensemble.heatmap`."""
         check_is_fitted(self)
-        return self.model_.heatmap(bag, coords)
+        return self.model_.heatmap(bag, coords, feature_set=feature_set)
 
     def _checked(self, kind: Any) -> Any:
         return parse(kind, {field.name: getattr(self, field.name) for field in fields(kind)})

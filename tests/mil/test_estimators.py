@@ -146,3 +146,17 @@ def test_one_row_registers_a_plain_module_which_gets_scaled_features_and_coordin
     again = predict(run.folder, tmp_path / "cache", out=tmp_path / "again.csv").predictions
     assert again["score"].tolist() == pytest.approx(run.predictions["score"].tolist(), abs=1e-3)
     assert list(estimator.explain(items[0]).columns) == ["score"]
+
+
+def test_feature_sets_are_combined_by_their_merit():
+    rng = np.random.default_rng(0)
+    noise = [rng.normal(size=(7, 5)).astype(np.float16) for _ in BAGS]
+    pairs = list(zip(noise, BAGS, strict=True))
+    model = MILClassifier(**FAST).fit(pairs, TABLE["mutant"])
+    shares = model.model_.shares.groupby("feature_set")["share"].mean()
+    assert model.cv_metric_ > 0.8
+    assert shares[1] > 2 * shares[0]
+    assert model.predict_proba(pairs[:3]).shape == (3, 2)
+    assert len(model.explain(BAGS[0], feature_set=1)) == len(BAGS[0])
+    with pytest.raises(UsageError, match="a tuple of 2"):
+        MILClassifier(**FAST).fit([*pairs[:-1], BAGS[-1]], TABLE["mutant"])

@@ -72,10 +72,18 @@ def array_bags(bags: Iterable[Any], name: str = "bags", *, width: int | None = N
     return checked
 
 
-def bags_by_set(bags: Iterable[Any], widths: Sequence[int]) -> list[list[ArrayBag]]:
+def training_sets(bags: Iterable[Any], name: str) -> list[list[ArrayBag]]:
+    """Check the bags to train on, which are of as many feature sets as the first patient has bags in a tuple."""
+    patients = bags if hasattr(bags, "ndim") else list(bags)
+    first = next(iter(patients), ())
+    is_several = isinstance(first, tuple) and first and (isinstance(first[0], Mapping) or np.ndim(first[0]) == 2)
+    return bags_by_set(patients, [None] * (len(first) if is_several else 1), name)
+
+
+def bags_by_set(bags: Iterable[Any], widths: Sequence[int | None], name: str = "bags") -> list[list[ArrayBag]]:
     """Check the bags of a model with sets of these `widths`. Of several sets, each patient has a tuple of bags."""
     if len(widths) == 1:
-        return [array_bags(bags, width=widths[0])]
+        return [array_bags(bags, name, width=widths[0])]
     patients = list(bags)
     if not all(isinstance(own, tuple | list) and len(own) == len(widths) for own in patients):
         raise UsageError(
@@ -83,7 +91,7 @@ def bags_by_set(bags: Iterable[Any], widths: Sequence[int]) -> list[list[ArrayBa
             "(patches, features) arrays, in the order of training"
         )
     return [
-        array_bags([own[place] for own in patients], f"set {place} of bags", width=width)
+        array_bags([own[place] for own in patients], f"set {place} of {name}", width=width)
         for place, width in enumerate(widths)
     ]
 
