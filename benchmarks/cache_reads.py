@@ -46,12 +46,11 @@ def measure(folder: Path) -> dict[str, float]:
         "`dataset()`, one pass": lambda: [item["features"].shape for item in iter(features.dataset())],
         "`slide_means()`": features.slide_means,
         "`to_anndata()`": features.to_anndata,
-        "The check for wrong colours, were the slides of version 0.1": lambda: with_wrong_colours_marked(
-            features, older
-        ),
+        "The check for wrong colours, repeated, for slides of 0.1": lambda: with_wrong_colours_marked(features, older),
     }
     features.dataset(["0000"])[0]  # so that no import is timed
     features.to_anndata(["0000"])
+    with_wrong_colours_marked(features, older)
     seconds = {}
     for name, call in calls.items():
         started = time.process_time()
