@@ -1,6 +1,5 @@
 """The models of a cross-validation as one object, which scores and explains bags and needs no file."""
 
-import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -8,30 +7,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from featcache.mil.data.arrays import ArrayBag, array_bag, bags_by_set, in_memory
 from featcache.mil.data.bags import Bags, averaged
-from featcache.mil.data.batches import BagBatch, fetch, sample
 from featcache.mil.data.positions import grid_step
 from featcache.mil.explain.heatmap import PatchHeatmap
 from featcache.mil.explain.scales import ScoreScale, run_scales
 from featcache.mil.heads.registry import HeadSpec
-from featcache.mil.heads.scaled import ScaledHead
+from featcache.mil.runs.split_scorer import SplitScorer
 from featcache.mil.sources import BagSource, FeatureSource, device_for
 from featcache.mil.training.config import TrainingConfig
-from featcache.mil.training.cross_validation import curve_table, scores_of, whole_bag_outputs
-from featcache.mil.training.models import Member, SplitModel
-from featcache.mil.training.objectives import OBJECTIVES
+from featcache.mil.training.cross_validation import curve_table
+from featcache.mil.training.models import SplitModel
 from featcache.progress import progress_bar
 from featcache_stats.common.arrays import Floats, Ints
-from featcache_stats.common.errors import DataError, UsageError, counted
+from featcache_stats.common.errors import UsageError, counted
 from featcache_stats.outcomes import score_columns
-
-log = logging.getLogger(__name__)
-
-PATCHES_AT_ONCE = 2048
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -77,11 +69,11 @@ class Ensemble:
     @property
     def shares(self) -> pd.DataFrame:
         """The `share` in each `split`'s score of each `head` on each `feature_set`, which is counted from 0."""
-        rows = [
-            (model.number, self._spec(member).name, self.configs[member.candidate].feature_set, member.share)
-            for model in self.models.values()
-            for member in model.members
-        ]
+        rows = []
+        for model in self.models.values():
+            for member in model.members:
+                config = self.configs[member.candidate]
+                rows.append((model.number, self.head.member(config.head).name, config.feature_set, member.share))
         table = pd.DataFrame(rows, columns=["split", "head", "feature_set", "share"])
         return table.assign(share=table["share"] / table.groupby("split")["share"].transform("sum"))
 
@@ -201,19 +193,10 @@ class Ensemble:
             for number in numbers:
                 places.setdefault(number, []).append(place)
 
-        means = cache(averaged)
+        means_of = cache(averaged)
 
         def work(number: int, sets: Sequence[Bags]) -> tuple[int, Floats]:
-            members = self.models[number].members
-            scores = []
-            for member in members:
-                bags = sets[self.configs[member.candidate].feature_set]
-                if self._spec(member).averages and not self.head.averages:
-                    bags = means(bags)
-                head = self._head(member, bags.device)
-                outputs = whole_bag_outputs(head, bags, np.array([places[number]]))
-                scores.append(scores_of(head, OBJECTIVES[self.loss], outputs)[0])
-            return number, np.tensordot([member.share for member in members], scores, 1)
+            return number, self._scorer(number).bag_scores(sets, places[number], means_of)
 
         found = {}
         with progress_bar("Predicting", total=len(places), unit="model") as bar:
@@ -230,7 +213,7 @@ class Ensemble:
         """
 
         def work(number: int, sets: Sequence[Bags]) -> tuple[int, tuple[Floats, Floats | None]]:
-            return number, self._split_patch_values(self.models[number], sets[0], feature_set)
+            return number, self._scorer(number).patch_values(sets[0], feature_set)
 
         found = dict(source.apply(work, numbers, self._encoder_weights))
         scores, attention = zip(*(found[number] for number in numbers), strict=True)
@@ -263,47 +246,8 @@ class Ensemble:
         splits = list(self.models) if feature_set else self._splits_for([bag])[0]
         return self.patch_values(self._source([[bag]]), splits, bag.order(spatial=self.spatial_order), feature_set)
 
-    def _spec(self, member: Member) -> HeadSpec:
-        return self.head.member(self.configs[member.candidate].head)
-
-    def _head(self, member: Member, device: torch.device) -> ScaledHead:
-        config = self.configs[member.candidate]
-        head = ScaledHead(
-            self._spec(member), width=member.weights["centre"].shape[-1], outputs=member.weights["shift"].shape[-1],
-            hidden=config.hidden, dropout=config.dropout, seeds=[0],
-        )  # fmt: skip
-        try:
-            head.load_state_dict(member.weights)
-        except RuntimeError as error:
-            raise DataError(f'the weights do not fit head "{self.head.name}" as it is now: {error}') from None
-        return head.to(device).eval()
-
-    def _split_patch_values(self, model: SplitModel, bags: Bags, feature_set: int) -> tuple[Floats, Floats | None]:
-        """Weigh the values of a split's heads on one set. Attention is that of the heads that tell patches apart."""
-        members = [member for member in model.members if self.configs[member.candidate].feature_set == feature_set]
-        (whole,) = fetch(bags, [sample(bags, np.zeros((1, 1), np.intp), None)])
-        scores, attention = zip(
-            *(self._patch_values(self._head(member, bags.device), whole) for member in members), strict=True
-        )
-        shares = np.array([member.share for member in members])
-        shares *= sum(member.share for member in model.members) / shares.sum()
-        attending = shares * [self.head.averages or not self._spec(member).averages for member in members]
-        return (
-            np.tensordot(shares, scores, 1),
-            None if attention[0] is None else np.tensordot(attending / attending.sum(), attention, 1),
-        )
-
-    @torch.no_grad()
-    def _patch_values(self, head: ScaledHead, whole: BagBatch) -> tuple[Floats, Floats | None]:
-        """Score each patch as a bag by itself, and find its attention in the whole bag."""
-        attention = head(whole.features, whole.mask, whole.coords)[1]
-        outputs = []
-        for features in whole.features.transpose(1, 2).split(PATCHES_AT_ONCE, dim=1):
-            mask = features.new_ones(features.shape[:-1], dtype=torch.bool)
-            coords = None if whole.coords is None else features.new_zeros(*mask.shape, 2)
-            outputs.append(head(features, mask, coords)[0])
-        scores = scores_of(head, OBJECTIVES[self.loss], torch.cat(outputs, dim=1))[0]
-        return scores, None if attention is None else attention[0, 0].cpu().double().numpy()
+    def _scorer(self, number: int) -> SplitScorer:
+        return SplitScorer(self.models[number], self.head, self.configs, self.loss)
 
     def _pooled(self, by_model: Sequence[tuple[list[int], Floats]]) -> pd.DataFrame:
         """Average the models' scores. The spread is their standard deviation; of several classes, the likeliest's."""
