@@ -12,9 +12,8 @@ from featcache.cache.store import FeatureSet
 from featcache.mil.data.cohort import Patient, slides_of
 from featcache.mil.explain import morphologies
 from featcache.mil.explain.patch_sample import PatchSample, sample_patches
-from featcache.mil.explain.scales import ColourLayer, score_layers, shown_scores, with_log_odds
+from featcache.mil.explain.scales import ColourLayer, score_layers, with_log_odds
 from featcache.mil.explain.slide_map import SiteSignal, lay_out_slides, site_signal
-from featcache.progress import progress_bar
 from featcache_stats.clinical.cells import tcga_site
 from featcache_stats.clinical.patients import PatientTable
 
@@ -105,15 +104,7 @@ def _scores(
     explained: ExplainedRun, patients: Sequence[Patient], standings: dict[str, Standing], sample: PatchSample
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Score the sampled patches and the patients' whole bags, each by the models that never saw the patient."""
-    columns = list(shown_scores(explained.run.classes))
-    owners = [patient.id for patient in patients for _ in patient.slides]
-    parts = []
-    with progress_bar("Scoring", total=len(owners), unit="slide") as bar:
-        for slide, owner in zip(sample.slides, owners, strict=True):
-            if standings[owner].splits:
-                parts.append(explained.patch_values(slide, standings[owner])[columns])
-            else:
-                parts.append(pd.DataFrame(index=range(len(slide.rows)), columns=columns, dtype=float))
-            bar.update()
+    by_slide = [standings[patient.id] for patient in patients for _ in patient.slides]
+    by_patch = explained.patch_scores(sample.slides, by_slide)
     by_patient = pd.DataFrame.from_dict(explained.scores(patients, standings), orient="index")
-    return pd.concat(parts, ignore_index=True), by_patient.reindex(list(standings), columns=columns)
+    return by_patch, by_patient.reindex(list(standings), columns=by_patch.columns)

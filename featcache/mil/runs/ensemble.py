@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -188,11 +189,7 @@ class Ensemble:
 
     def score(self, source: BagSource, splits: Sequence[Sequence[int]]) -> pd.DataFrame:
         """Score each of the source's bags by the models of its own `splits`. One with none gets no score."""
-        places: dict[int, list[int]] = {}
-        for place, numbers in enumerate(splits):
-            for number in numbers:
-                places.setdefault(number, []).append(place)
-
+        places = _places_by_split(splits)
         means_of = cache(averaged)
 
         def work(number: int, sets: Sequence[Bags]) -> tuple[int, Floats]:
@@ -205,6 +202,23 @@ class Ensemble:
                 bar.update()
         table = self._pooled([(places[number], found[number]) for number in sorted(found)]).reindex(range(len(splits)))
         return table.assign(models=[len(numbers) for numbers in splits])
+
+    def patch_scores(self, source: BagSource, splits: Sequence[Sequence[int]], feature_set: int = 0) -> list[Floats]:
+        """Score the patches of each of the source's bags, in the bag's order, by the models of its own `splits`.
+
+        Every bag needs a split. The source holds one set, which has the place `feature_set` among the model's.
+        """
+        places = _places_by_split(splits)
+
+        def work(number: int, sets: Sequence[Bags]) -> tuple[int, list[Floats]]:
+            scores = self._scorer(number).patch_scores(sets[0], places[number], feature_set)
+            return number, np.split(scores, sets[0].sizes[places[number]].cumsum()[:-1])
+
+        by_bag: list[list[Floats]] = [[] for _ in splits]
+        for number, parts in sorted(source.apply(work, sorted(places), self._encoder_weights), key=itemgetter(0)):
+            for place, scores in zip(places[number], parts, strict=True):
+                by_bag[place].append(scores)
+        return [np.mean(scores, axis=0) for scores in by_bag]
 
     def patch_values(self, source: BagSource, numbers: Sequence[int], rows: Ints, feature_set: int = 0) -> pd.DataFrame:
         """Average these models' values for the source's only bag, and sort its patches by their `rows`.
@@ -257,3 +271,12 @@ class Ensemble:
         columns = score_columns(means.reshape(-1, *scores.shape[1:]), self.classes)
         spread = by_bag.std().to_numpy()[np.arange(len(means)), means.argmax(1)]
         return pd.DataFrame({**columns, "spread": spread}, index=np.unique(places))
+
+
+def _places_by_split(splits: Sequence[Sequence[int]]) -> dict[int, list[int]]:
+    """Turn each bag's splits into each split's bags."""
+    places: dict[int, list[int]] = {}
+    for place, numbers in enumerate(splits):
+        for number in numbers:
+            places.setdefault(number, []).append(place)
+    return places

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from featcache.cache.slide import SlideRecord
@@ -14,17 +15,19 @@ from featcache.cache.store import FeatureSet
 from featcache.mil.data.cohort import BagCohort, Patient, cached_records, gather, require_sound, with_set
 from featcache.mil.data.selection import BagSlide, select
 from featcache.mil.data.signatures import SlideSignatures
+from featcache.mil.explain.scales import shown_scores
 from featcache.mil.runs.provenance import Standing
 from featcache.mil.runs.run import TrainedRun
 from featcache.mil.runs.slide_choice import SlideChoice
 from featcache.mil.sources import BagSource, Resources, open_source
+from featcache.progress import progress_bar
 from featcache_stats.clinical.tables import read_table
 from featcache_stats.common.run_files import SLIDES
 from featcache_stats.common.spelling import spelled
 
 log = logging.getLogger(__name__)
 
-PATCHES_AT_ONCE = 200_000  # in the bags that are scored together
+VALUES_AT_ONCE = 100_000_000  # of the features of the bags that are scored together: 200 MB
 
 
 class ExplainedRun:
@@ -100,18 +103,16 @@ class ExplainedRun:
     def scores(self, bags: Iterable[Patient], standings: dict[str, Standing]) -> dict[str, dict[Any, Any]]:
         """Give each patient's row of scores. One with no slide, or whom every model has seen, has none."""
         found = {}
-        batches: list[list[Patient]] = [[]]
+        unscored = []
         for bag in map(self._in_every_set, bags):
             splits = standings[bag.id].splits
             if not bag.slides or not splits:
                 continue
             if self._was_tested(bag, splits):
                 found[bag.id] = self.run.predictions.loc[bag.id].to_dict()
-                continue
-            if sum(other.patches for other in batches[-1]) > PATCHES_AT_ONCE:
-                batches.append([])
-            batches[-1].append(bag)
-        for batch in filter(None, batches):
+            else:
+                unscored.append(bag)
+        for batch in self._batches(unscored):
             with self._source(self._sets, batch, only_means=self.run.head.averages) as source:
                 table = self.run.score(source, [standings[bag.id].splits for bag in batch])
             found.update(zip((bag.id for bag in batch), table.to_dict("records"), strict=True))
@@ -121,6 +122,39 @@ class ExplainedRun:
         """Return the values of these patches of a slide, in the order of their rows in the cache."""
         with self._source([self.feature_set], [Patient(slide.id, (slide,))]) as source:
             return self.run.patch_values(source, standing.splits, slide.rows, self._place)
+
+    def patch_scores(self, slides: Sequence[BagSlide], standings: Sequence[Standing]) -> pd.DataFrame:
+        """Score the patches of one slide after another, each slide's in the order of their rows in the cache.
+
+        Those of a patient whom every model has seen get NaN.
+        """
+        splits = {slide.id: standing.splits for slide, standing in zip(slides, standings, strict=True)}
+        classes = self.run.classes
+        shape = (len(classes),) if len(classes) > 2 else ()
+        scores = {slide.id: np.full((len(slide.rows), *shape), np.nan) for slide in slides}
+        bags = [Patient(slide.id, (slide,)) for slide in slides if splits[slide.id]]
+        with progress_bar("Scoring", total=len(bags), unit="slide") as bar:
+            for batch in self._batches(bags):
+                with self._source([self.feature_set], batch) as source:
+                    found = self.run.patch_scores(source, [splits[bag.id] for bag in batch], self._place)
+                for bag, values in zip(batch, found, strict=True):
+                    scores[bag.id] = values[bag.slides[0].rows.argsort()]
+                bar.update(len(batch))
+        joined = np.concatenate(list(scores.values()))
+        return pd.DataFrame(joined.reshape(len(joined), -1), columns=list(shown_scores(classes)))
+
+    def _batches(self, bags: Iterable[Patient]) -> list[list[Patient]]:
+        """Group bags so that each group's features take a bounded amount of memory."""
+        most = VALUES_AT_ONCE // sum(self.run.widths)
+        batches: list[list[Patient]] = []
+        patches = most
+        for bag in bags:
+            if patches >= most:
+                batches.append([])
+                patches = 0
+            batches[-1].append(bag)
+            patches += bag.patches
+        return batches
 
     def _in_every_set(self, bag: Patient) -> Patient:
         """From a bag of the set that is shown, to the same slides in each of the run's sets."""

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from featcache.mil.data.bags import Bags
+from featcache.mil.data.bags import Bags, Pick
 from featcache.mil.data.batches import fetch, sample
 from featcache.mil.heads.registry import HeadSpec
 from featcache.mil.heads.scaled import ScaledHead
@@ -44,6 +44,21 @@ class SplitScorer:
         return np.tensordot([member.share for member in members], scores, 1)
 
     @torch.no_grad()
+    def patch_scores(self, bags: Bags, places: Sequence[int], feature_set: int) -> Floats:
+        """Score each patch of the bags at `places`, one bag after another, by the heads on one feature set."""
+        members, shares = self._members_on(feature_set)
+        heads = [self._network(member, bags.device) for member in members]
+        sizes = bags.sizes[list(places)]
+        owners = np.repeat(places, sizes)
+        rows = np.concatenate([np.arange(size) for size in sizes])
+        pieces = np.array_split(np.arange(len(rows)), -(-len(rows) // PATCHES_AT_ONCE))
+        scores = [
+            np.tensordot(shares, [self._alone(head, patches) for head in heads], 1)
+            for patches in bags.features(Pick(owners[piece], rows[piece]) for piece in pieces)
+        ]
+        return np.concatenate(scores)
+
+    @torch.no_grad()
     def patch_values(self, bags: Bags, feature_set: int) -> tuple[Floats, Floats | None]:
         """Give the score and any attention of each patch of the only bag, by the heads on one feature set.
 
@@ -53,12 +68,12 @@ class SplitScorer:
         heads = [self._network(member, bags.device) for member in members]
         (whole,) = fetch(bags, [sample(bags, np.zeros((1, 1), np.intp), None)])
         scores = np.tensordot(shares, [self._alone(head, whole.features[0, 0]) for head in heads], 1)
-        attention = [head(whole.features, whole.mask, whole.coords)[1] for head in heads]
+        attending = [place for place, head in enumerate(heads) if self.head.averages or not head.spec.averages]
+        attention = [heads[place](whole.features, whole.mask, whole.coords)[1] for place in attending]
         if attention[0] is None:
             return scores, None
-        attending = shares * [self.head.averages or not head.spec.averages for head in heads]
         weights = [values[0, 0].cpu().double().numpy() for values in attention]
-        return scores, np.tensordot(attending / attending.sum(), weights, 1)
+        return scores, np.average(weights, axis=0, weights=shares[attending])
 
     def _members_on(self, feature_set: int) -> tuple[list[Member], Floats]:
         """Give the members on one set, with shares that add up to as much as the whole model's."""
