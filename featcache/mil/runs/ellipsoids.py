@@ -39,7 +39,7 @@ class Ellipsoids:
         rows = rows - self.centres[0]
         projected = (rows @ self.axes.reshape(width, count * axes)).reshape(len(rows), count, axes)
         along = np.square(projected - np.einsum("cd,dck->ck", centres, self.axes))
-        whole = np.square(rows).sum(1, keepdims=True) - 2 * rows @ centres.T + np.square(centres).sum(1)
+        whole = _squared_lengths(rows) - 2 * (rows @ centres.T) + np.square(centres).sum(1)
         across = np.maximum(whole - along.sum(2), 0)
         distances = (along / self.variances[:, :-1]).sum(2) + across / self.variances[:, -1]
         log_sizes = np.log(self.variances) @ np.r_[np.ones(axes), width - axes] / width
@@ -54,7 +54,7 @@ def shared_clusters(rows: Rows, owners: Ints, count: int, axes: int) -> list[Row
     points = (rows - centre) @ directions
     centres = points[np.random.default_rng(0).choice(len(points), count, replace=False)]
     for _ in range(_CLUSTERING_STEPS):  # SciPy's k-means warns of empty clusters, which do no harm here
-        labels = (np.square(centres).sum(1) - 2 * points @ centres.T).argmin(1)
+        labels = (np.square(centres).sum(1) - points @ (2 * centres.T)).argmin(1)
         members = np.eye(count, dtype=np.float32)[labels]
         centres = members.T @ points / np.maximum(members.sum(0), 1)[:, None]
     clusters = []
@@ -65,13 +65,19 @@ def shared_clusters(rows: Rows, owners: Ints, count: int, axes: int) -> list[Row
     return clusters if 2 * sum(map(len, clusters)) > len(rows) else [rows]
 
 
+def _squared_lengths(rows: Rows) -> Rows:
+    """Give (n, 1), without a temporary as large as the rows."""
+    return np.asarray(np.einsum("nd,nd->n", rows, rows))[:, None]
+
+
 def _principal_axes(rows: Rows, count: int) -> tuple[Rows, Rows, Floats]:
     """Give the centre, the (d, count) axes, and their variances with that of any other direction."""
     centre = rows.mean(0)
     centred = rows - centre
     # No row outweighs most others, so that an outlier neither widens the ellipsoid nor becomes an axis.
-    lengths = np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-20)
-    centred *= np.minimum(1, np.quantile(lengths, 0.75) / lengths)
+    lengths = np.maximum(np.sqrt(_squared_lengths(centred)), 1e-20)
+    capped = np.minimum(lengths, np.quantile(lengths, 0.75))
+    centred *= capped / lengths
     width = rows.shape[1]
     basis = centred.T @ np.random.default_rng(0).standard_normal((len(rows), min(count + 10, width)), np.float32)
     # A randomised decomposition, since a whole one of wide features takes seconds.
@@ -79,7 +85,7 @@ def _principal_axes(rows: Rows, count: int) -> tuple[Rows, Rows, Floats]:
     projected = (centred @ basis).astype(float)
     variances, rotation = np.linalg.eigh(projected.T @ projected / len(rows))
     leading = variances[::-1][:count]
-    total = float(np.square(centred).sum(1).mean())
+    total = float(np.square(capped).mean())
     rest = (total - leading.sum()) / (width - count)
     axes = (basis @ rotation[:, ::-1][:, :count]).astype(np.float32)
     return centre, axes, np.maximum(np.r_[leading, rest], 1e-4 * total / width + 1e-20)

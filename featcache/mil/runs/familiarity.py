@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -66,15 +66,14 @@ class BagSampler(SlideSignatures):
         return np.concatenate([self._samples[slide.id] for slide in patient.slides])
 
 
-def _fit_ellipsoids(samples: Sequence[Rows], patients: int) -> tuple[Ellipsoids, Ellipsoids]:
-    """Those of patches and the one of bags' means, with the detail that a cohort of `patients` allows."""
+def _fit_ellipsoids(samples: Sequence[Rows], means: Rows, patients: int) -> tuple[Ellipsoids, Ellipsoids]:
+    """Fit those of patches and the one of bags' `means`, with the detail that a cohort of `patients` allows."""
     axes = min(_AXES, patients // _PATIENTS_AN_AXIS)
     share = max(1, min(_FITTED_ROWS, _FITTED_VALUES // samples[0].shape[1]) // len(samples))
     taken = [sample[:: -(-len(sample) // share)] for sample in samples]
     patches = np.concatenate(taken, dtype=np.float32)
     owners = np.repeat(np.arange(len(taken)), list(map(len, taken)))
     clusters = shared_clusters(patches, owners, min(_CLUSTERS, patients // _PATIENTS_A_CLUSTER), axes)
-    means = np.stack([sample.mean(0, np.float32) for sample in samples])
     return Ellipsoids.fit(clusters, axes), Ellipsoids.fit([means], axes)
 
 
@@ -103,10 +102,12 @@ class Familiarity:
         """Set the limit by cross-validation, since a patient lies nearer to an ellipsoid that was fitted to them."""
         count = len(samples)
         folds = np.random.default_rng(0).permutation(count) % _FOLDS
+        means = np.stack([sample.mean(0, np.float32) for sample in samples])
         parts = []
         for fold in np.unique(folds):
-            ellipsoids = _fit_ellipsoids([samples[row] for row in np.flatnonzero(folds != fold).tolist()], count)
-            parts.append(_measures(*ellipsoids, (samples[row] for row in np.flatnonzero(folds == fold).tolist())))
+            fitted = folds != fold
+            ellipsoids = _fit_ellipsoids(list(compress(samples, fitted)), means[fitted], count)
+            parts.append(_measures(*ellipsoids, compress(samples, ~fitted)))
         held_out = np.concatenate(parts)
         weights = 1 / np.maximum(held_out.std(0), 1e-6)
         distances = np.sort(held_out @ weights)
@@ -115,7 +116,7 @@ class Familiarity:
             share = FALSE_ALARMS * min(1, count / _STEADY_SPREAD)
             margin = stdtrit(count - 1, 1 - share) * math.sqrt(1 + 1 / count)
             limit = max(limit, distances.mean() + margin * distances.std(ddof=1))
-        return cls(*_fit_ellipsoids(samples, count), weights, math.ceil(100 * limit + 0.5) / 100)
+        return cls(*_fit_ellipsoids(samples, means, count), weights, math.ceil(100 * limit + 0.5) / 100)
 
     def unfamiliar(self, samples: Iterable[Rows]) -> Flags:
         """Judge bags by their `sampled_rows`."""
