@@ -155,6 +155,7 @@ def explain_run(options: ApplyOptions, *, scratch: Path, named: Sequence[str] = 
     """Open the run and the cache's set that fits it."""
     run = runs.load_model(options.run, head=options.head)
     sets = run.matching_sets(Cache(options.cache), options.features)
+    run.warn_of_other_patches(sets)
     resources = sources.Resources(
         device=options.device, memory=options.memory, scratch=scratch, encoder=options.encoder
     )

@@ -119,6 +119,8 @@ def predict(options: PredictOptions) -> PredictResult:
     with tempfile.TemporaryDirectory(prefix="featcache-") as temporary:
         failures = {} if cache else _extract(options, run, Path(temporary))
         sets = run.matching_sets(cache or Cache(temporary), options.features)
+        if cache:  # of slides, extract has said it
+            run.warn_of_other_patches(sets)
         resources = sources.Resources(
             device=options.device,
             memory=options.memory,
@@ -204,7 +206,7 @@ def _extract(options: PredictOptions, run: "runs.TrainedRun", cache: Path) -> di
         )
     needs = {
         "regions": any(recipe.sampling.get("regions") for recipe in recipes),
-        "selector": settings.patches.min_selector,
+        "selector": run.manifest.uses_selector,
         "keep_pixels": settings.patches.with_pixels or settings.finetuning.finetune,
     }
     if lacking := [flag_name(name) for name, needed in needs.items() if needed and not getattr(options, name)]:

@@ -54,7 +54,8 @@ def meanings(images: Iterable[MarkedImage], include: Sequence[str], exclude: Seq
     named = {name.strip().lower() for name in (*include, *exclude)}
     for meaning, flag, given, usual in sides:
         wanted = {name.strip().lower() for name in given}
-        for name in wanted - set(plain.values()):
+        if absent := wanted - set(plain.values()):
+            name = min(absent)
             raise DataError(f'{flag}: no region is labelled "{name}", only {present}{suggestion(name, labels)}')
         by_default = {name for name in plain.values() if name.startswith(usual)} - named
         chosen = [label for label in labels if plain[label] in (wanted or by_default)]

@@ -184,11 +184,13 @@ class ExplainedRun:
         return bags
 
     def _was_tested(self, bag: Patient, splits: list[int]) -> bool:
-        """Say whether the run has scored this very bag with these models, which saves reading it."""
+        """Say whether the run has scored this very bag with these models, which saves reading it.
+
+        A run lists only the slides of its first set, so of several sets it cannot say.
+        """
         return (
-            bag.id in self.run.predictions.index
+            len(self._sets) == 1
+            and self.feature_set.recipe.fingerprint == self.run.manifest.feature_recipe.fingerprint
+            and splits == self.run.participants.tested_splits(bag.id)
             and self._trained_bags.get(bag.id) == {(slide.record.fingerprint, len(slide.rows)) for slide in bag.slides}
-            and splits == self.run.participants.unseen_splits({bag.id})
-            and [own.recipe.fingerprint for own in self._sets]
-            == [recipe.fingerprint for recipe in self.run.manifest.feature_recipes]
         )

@@ -73,6 +73,13 @@ class RunManifest:
         names = self.options["features"]
         return [names] if isinstance(names, str) else list(names)
 
+    @property
+    def uses_selector(self) -> bool:
+        """Whether a selector chose the bags' patches: by its score, or by which pixels were cached."""
+        rules = self.settings.patches
+        stored = any(recipe.sampling.get("selector") for recipe in self.feature_recipes)
+        return bool(rules.min_selector) or (stored and rules.with_pixels)
+
     def changed_options(self, settings: RunSettings) -> list[str]:
         """Describe the differences in what the user stated, then or now. A new option or default is none."""
         names = {*self.stated, *settings.stated} & settings.values.keys()

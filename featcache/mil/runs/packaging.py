@@ -62,11 +62,7 @@ def write_model(run: TrainedRun, out: Path, extras: Extras) -> Development:
         "featcache_version": __version__,
     }
     card = model_card(manifest, metrics, development, about)
-    if metrics["cohort_patients"] < FEW_PATIENTS:
-        log.warning(
-            "The weights and means of a model of only %s can say much about each of them; share it with that in mind",
-            counted(metrics["cohort_patients"], "patient"),
-        )
+    _warn_of_few_patients(metrics["cohort_patients"], manifest.splits)
 
     MODEL.remove(out / RECORD, *_earlier_files(out), root=out)
     folder = ModelFolder(out)
@@ -93,6 +89,20 @@ def write_model(run: TrainedRun, out: Path, extras: Extras) -> Development:
     _write(out / CARD, card.encode())
     _write(out / RECORD, (json.dumps(record, indent=1, ensure_ascii=False) + "\n").encode())
     return development
+
+
+def _warn_of_few_patients(patients: int, splits: int) -> None:
+    if patients < FEW_PATIENTS:
+        log.warning(
+            "The weights and means of a model of only %s can say much about each of them; share it with that in mind",
+            counted(patients, "patient"),
+        )
+    elif splits >= patients:  # each split keeps the mean features of its training patients, which is one equation
+        log.warning(
+            "With %s for %s, a patient's mean features could be worked out from the splits' means; to share a model, "
+            "train one with fewer splits",
+            counted(splits, "split"), counted(patients, "patient"),
+        )  # fmt: skip
 
 
 def _write(path: Path, content: bytes) -> None:

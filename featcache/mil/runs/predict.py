@@ -10,7 +10,7 @@ from featcache.cache.store import FeatureSet
 from featcache.mil.data.amounts import other_sampling, slide_table
 from featcache.mil.data.cohort import cached_records, gather, slides_of
 from featcache.mil.runs.familiarity import BagSampler
-from featcache.mil.runs.run import TrainedRun
+from featcache.mil.runs.run import PackagedModel, TrainedRun
 from featcache.mil.runs.slide_choice import SlideChoice
 from featcache.mil.sources import Resources, open_source
 from featcache_stats.clinical.patients import Exclusions, PatientTable, merged
@@ -43,8 +43,8 @@ def score_cohort(
     patients = list(cohort.patients.values())
     if warning := other_sampling(patients, run.manifest.max_patches):
         log.warning("%s", spelled(warning))
-    new = (slide.id for slide in slides_of(patients) if not run.participants.trained_on(slide.record))
-    signatures = BagSampler(feature_set, patients, new)
+    new = [slide.id for slide in slides_of(patients) if not run.participants.trained_on(slide.record)]
+    signatures = BagSampler(feature_set, patients, () if isinstance(run, PackagedModel) else new)
     with open_source(
         feature_set, patients, run.head, settings.finetuning, resources,
         signatures=signatures, only_means=run.head.averages, other_sets=other_sets,

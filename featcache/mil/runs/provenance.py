@@ -50,9 +50,9 @@ class Participants:
             raise DataError(f"{folder.path} has lost {examples(lost)}; give its fit-mil command again to restore it")
         self._splits = set(range(1, folder.manifest().splits + 1))
         self._seen_by: dict[str, set[int]] = {}
+        self._tested_by: dict[str, set[int]] = {}
         for patient, number, role in _rows(folder.path / SPLITS, "patient_id", "split", "role"):
-            if role != "test":
-                self._seen_by.setdefault(patient, set()).add(int(number))
+            (self._tested_by if role == "test" else self._seen_by).setdefault(patient, set()).add(int(number))
         columns = ("patient_id", "slide_id", "fingerprint")
         self._trained = list(_rows(folder.path / SLIDES, *columns))
         others = list(_rows(folder.path / OTHER_SLIDES, *columns)) if folder.path / OTHER_SLIDES in own else []
@@ -85,6 +85,10 @@ class Participants:
     def unseen_splits(self, patients: set[str]) -> list[int]:
         """List the splits that learnt from none of these patients of the run."""
         return sorted(self._splits.difference(*(self._seen_by.get(patient, ()) for patient in patients)))
+
+    def tested_splits(self, patient: str) -> list[int]:
+        """List the splits whose mean is the patient's score in the run. A user's own splits may leave others unseen."""
+        return sorted(self._tested_by.get(patient, ()))
 
     def trained_on(self, record: SlideRecord) -> bool:
         return record.fingerprint in self._trained_fingerprints
@@ -192,6 +196,7 @@ class UnknownParticipants(Participants):
     def __init__(self, splits: int) -> None:
         self._splits = set(range(1, splits + 1))
         self._seen_by = {}
+        self._tested_by = {}
         self._trained = []
         self._by_fingerprint = {}
         self._by_slide_id = {}

@@ -30,8 +30,11 @@ from featcache.mil.runs.tables import read_predictions
 from featcache_stats.common.errors import DataError, UsageError, counted, examples
 from featcache_stats.common.options import user_path
 from featcache_stats.common.run_files import PREDICTIONS
+from featcache_stats.common.spelling import spelled
 
 log = logging.getLogger(__name__)
+
+_TISSUE_RULES = ("tissue", "min_tissue", "max_pen", "regions")  # of a recipe's sampling
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -113,6 +116,18 @@ class TrainedRun(Ensemble):
             raise UsageError(f'--features "{name}" is not among the sets that this model combines, {examples(names)}')
         return sets
 
+    def warn_of_other_patches(self, sets: Sequence[FeatureSet]) -> None:
+        """Warn where its `matching_sets` took their patches from other parts of a slide than its own did."""
+        names = (*_TISSUE_RULES, "selector") if self.manifest.uses_selector else _TISSUE_RULES
+        for recipe, feature_set in zip(self.manifest.feature_recipes, sets, strict=True):
+            trained, found = ({name: own.sampling.get(name) for name in names} for own in (recipe, feature_set.recipe))
+            if changes := differences(trained, found):
+                log.warning(
+                    'Set "%s" chose its patches otherwise than the model\'s slides did, which can change the scores '
+                    "(the model against the cache: %s); %s",
+                    feature_set.name, "; ".join(changes), spelled("extract with --like the model"),
+                )  # fmt: skip
+
     def _matching(self, cache: Cache, name: str | None, recipe: Recipe) -> list[FeatureSet]:
         """List the sets that have this embedding. Of several, only those that have the whole recipe."""
         sets = cache.sets(name) or [cache.open_set()]
@@ -192,19 +207,13 @@ def load_model(path: str | os.PathLike[str], *, device: str = "auto", head: Any 
 
     Examples
     --------
-    >>> import featcache, h5py, numpy as np, pandas as pd
-    >>> from pathlib import Path
-    >>> rng = np.random.default_rng(0)
-    >>> table = pd.DataFrame({"patient_id": [f"p{number}" for number in range(16)], "idh": [0, 1] * 8})
-    >>> Path("h5").mkdir()
-    >>> for patient, idh in table.to_numpy():
-    ...     with h5py.File(f"h5/{patient}.h5", "w") as file:
-    ...         file["features"] = rng.normal(idh, size=(30, 4))
-    ...         file["coords"] = 224 * np.argwhere(np.ones((6, 5)))
-    >>> _ = featcache.import_features("h5", cache="cache", name="uni")
-    >>> run = featcache.fit_mil("cache", table=table, label="idh", repeats=1, out="run")
-    >>> model = featcache.load_model("run")
-    >>> model.predict([rng.normal(size=(30, 4))])["models"].tolist()
+    >>> import featcache, numpy as np, pandas as pd
+    >>> from featcache.synthetic.features import example_cache
+    >>> table = pd.DataFrame({"patient_id": [f"slide-{number}" for number in range(1, 17)], "idh": [0, 1] * 8})
+    >>> cache = example_cache("cache", slides=16)
+    >>> run = featcache.fit_mil(cache, table=table, label="idh", head="mean", repeats=1, out="run")
+    >>> bag = np.random.default_rng(0).normal(size=(30, 8))
+    >>> featcache.load_model("run").predict([bag])["models"].tolist()
     [4]
     """
     model = open_model(path, device=device)

@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file
 from sklearn.metrics import roc_auc_score
 
+from featcache.commands.explore import explore
 from featcache.commands.fit_mil import fit_mil
 from featcache.commands.heatmap import heatmap
 from featcache.commands.predict import predict
@@ -155,3 +156,14 @@ def test_what_cannot_be_tuned_is_explained(cohort, tmp_path):
         predict(run.folder, bare, out=tmp_path / "scores.csv", encoder=small_network())
     with pytest.raises(DataError, match="needs cached pixels"):
         heatmap(run.folder, bare, ["p00"], out=tmp_path / "maps", encoder=small_network())
+
+
+def test_a_tuned_run_is_explored_with_the_scores_of_its_heatmaps(cohort, tmp_path):
+    run = fit(cohort, tmp_path / "run", "patch", freeze=True, head="abmil", epochs=1, patch_epochs=1)
+    options = {"table": cohort[1][:2], "encoder": small_network(), "device": "cpu"}
+    explored = explore(cohort[0], run=run.folder, **options, morphologies=2, out=tmp_path / "cohort")
+    np.testing.assert_allclose(explored.slides["score"], run.predictions["score"][:2], atol=1e-5)
+    drawn = heatmap(run.folder, cohort[0], ["all"], **options, gallery=0, out=tmp_path / "maps").slides
+    by_patch = pd.concat(slide.to_frame() for slide in drawn)["score"]
+    clusters = explored.morphologies
+    assert clusters["share"] @ clusters["score"] == pytest.approx(by_patch.mean(), abs=1e-5)

@@ -172,3 +172,16 @@ def test_a_released_run_has_the_scale_of_its_own_patients(tmp_path):
     (scale,) = slide.data.scales
     assert (scale.centre, scale.spread) == pytest.approx((logit(scores.mean()), logit(scores).std(ddof=0)))
     assert slide.score == pytest.approx(scores["synthetic-001"])
+
+
+def test_a_patient_whom_a_split_left_out_has_the_score_that_predict_gives(tmp_path):
+    bags, table = planted(24)
+    for slide_id, bag in zip(table["patient_id"], bags, strict=True):
+        add_slide(tmp_path / "cache", slide_id, bag, coords=grid(len(bag)))
+    first = table[["patient_id"]].assign(split=1, role=["test"] * 4 + ["train"] * 20)
+    second = first[1:].assign(split=2, role=["train"] * 19 + ["test"] * 4)
+    options = OUTCOMES["numeric"] | QUICK | {"repeats": None, "split_file": pd.concat([first, second])}
+    fit_mil(tmp_path / "cache", table=table, **options, out=tmp_path / "run")
+    scores = predict(tmp_path / "run", tmp_path / "cache").predictions.loc["p000"]
+    (drawn,) = heatmap(tmp_path / "run", tmp_path / "cache", "p000", out=tmp_path / "maps").slides
+    assert (scores["models"], drawn.score) == (2, pytest.approx(scores["score"]))

@@ -215,3 +215,10 @@ def test_a_released_run_that_may_have_had_competing_events_gives_no_risks(surviv
         (run / "settings.json").write_text(json.dumps(settings))
         assert (Development.of_run(RunFolder(run)).survival is None) == bool(event_value)
     assert "gives no risks" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_model_of_as_many_splits_as_patients_is_warned_of(study, tmp_path, caplog):
+    fit_mil(**study["developed"], **OUTCOMES["numeric"], **QUICK | {"repeats": 15, "epochs": 1}, out=tmp_path / "run")
+    package(tmp_path / "run", out=tmp_path / "model")
+    assert "With 60 splits for 60 patients" in caplog.text

@@ -131,3 +131,12 @@ def test_the_output_replaces_only_earlier_scores(run, cohort, tmp_path):
     (tmp_path / "link.csv").symlink_to(released)
     with pytest.raises(DataError, match="is a link"):
         predict(run.folder, cohort["cache"], out=tmp_path / "link.csv")
+
+
+def test_a_cache_of_other_parts_of_the_slides_is_pointed_out(run, tmp_path, caplog):
+    bags, table = planted(2, seed=1, prefix="new")
+    for name, sampling in {"selected": {"selector": "unused"}, "regions": {"regions": True}}.items():
+        recipe = Recipe(RECIPE.embedding, sampling)
+        predict(run.folder, write_cache(tmp_path / name, table["patient_id"], bags, recipe=recipe))
+    (warning,) = [message for message in caplog.messages if "chose its patches otherwise" in message]
+    assert "regions: null against true" in warning

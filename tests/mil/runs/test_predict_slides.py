@@ -5,10 +5,12 @@ import pandas as pd
 import pytest
 
 import featcache
+from featcache.selector.model import Selector
 from featcache.synthetic.slides import write_slide
 from featcache.synthetic.tissue import draw_tissue
 from featcache_stats.common.errors import DataError, UsageError
 from tests.formats.test_model_formats import FORMATS
+from tests.selector.test_fit import write_geojson
 
 
 @pytest.mark.slow
@@ -55,3 +57,25 @@ def test_a_manifest_picks_slides_as_the_runs_table_did(tmp_path):
     )
     model = featcache.package(run.folder, out=tmp_path / "model").folder
     assert featcache.predict(model, manifest).predictions["slides"].tolist() == [1] * 8
+
+
+@pytest.mark.slow
+def test_slides_need_the_regions_and_the_selector_that_chose_a_runs_patches(tmp_path):
+    for seed in range(8):
+        write_slide(tmp_path / f"slides/s{seed}.svs", draw_tissue(300, 300, seed=seed, fill=0.9))
+        write_geojson(tmp_path / f"regions/s{seed}.geojson", [(0, 0)], [True], side=200)
+    featcache.extract(tmp_path / "slides/s0.svs", cache=tmp_path / "marked", like=FORMATS / "model_v1")
+    embedding = dict(featcache.Cache(tmp_path / "marked").open_set().recipe.embedding)
+    Selector(embedding, tuple(np.linspace(-1, 1, 48)), 0.0).save(tmp_path / "selector")
+    options = {"regions": tmp_path / "regions", "selector": tmp_path / "selector", "keep_pixels": "3"}
+    featcache.extract(tmp_path / "slides", cache=tmp_path / "cache", like=FORMATS / "model_v1", **options)
+    table = pd.DataFrame({"patient_id": [f"s{seed}" for seed in range(8)], "size": range(8)})
+    run = featcache.fit_mil(
+        tmp_path / "cache", table=table, target="size", head="mean", with_pixels=True, repeats=1, out=tmp_path / "run"
+    )
+    slide = tmp_path / "slides/s3.svs"
+    for name in options:
+        with pytest.raises(UsageError, match=name.replace("_", ".")):
+            featcache.predict(run.folder, slide, **options | {name: None})
+    scores = featcache.predict(run.folder, slide, **options).predictions.loc["s3"]
+    assert (scores["patches"], scores["score"]) == (3, pytest.approx(run.predictions["score"]["s3"], abs=1e-4))

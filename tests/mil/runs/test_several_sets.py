@@ -97,3 +97,18 @@ def test_extract_like_makes_every_set(tmp_path):
     for source in ("other", "slides"):
         scores = featcache.predict(run.folder, tmp_path / source).predictions
         assert scores["score"].to_numpy() == pytest.approx(run.predictions["score"], abs=1e-4)
+
+
+def test_each_set_is_explained_and_a_patient_is_scored_by_all_of_them(both, tmp_path):
+    call, result = both
+    model = package(result.folder, out=tmp_path / "model").folder
+    for run, shown, bags in ((result.folder, "signal", SIGNAL), (model, None, NOISE)):
+        options = {"table": TABLE[:6], "features": shown}
+        expected = featcache.predict(run, call["cache"], **options).predictions["score"]
+        explored = featcache.explore(call["cache"], run=run, **options, morphologies=2, out=tmp_path / "cohort")
+        np.testing.assert_allclose(explored.slides["score"], expected, atol=1e-5)
+        with featcache.view(run, call["cache"], **options) as viewer:
+            listed = viewer.to_frame().set_index("patient_id")["score"]
+        np.testing.assert_allclose(listed[expected.index], expected, atol=1e-5)
+        (drawn,) = featcache.heatmap(run, call["cache"], IDS[0], **options, out=tmp_path / "maps").slides
+        assert (len(drawn.to_frame()), drawn.score) == (len(bags[0]), pytest.approx(expected.iloc[0], abs=1e-5))
