@@ -144,8 +144,8 @@ def _folds(labels: NDArray[np.int8], patients: NDArray[np.str_]) -> list[tuple[A
 
 def _train(embedding: dict[str, Any], features: NDArray[Any], labels: NDArray[np.int8]) -> Selector:
     scaler = StandardScaler(copy=False)
+    model = LogisticRegression(solver="newton-cg", tol=1e-6)  # forming the Hessian of wide features takes minutes
     # The penalty is set through the weight of the data, since scikit-learn's versions differ on its option.
-    model = LogisticRegression(solver="newton-cholesky")
     weight = compute_sample_weight("balanced", labels)
     model.fit(scaler.fit_transform(features.astype(np.float64)), labels, sample_weight=_INVERSE_PENALTY * weight)
     weights = model.coef_[0] / scaler.scale_
