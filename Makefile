@@ -36,7 +36,7 @@ test-gpu: install
 	$(BIN)/python -m benchmarks.gpu_model
 
 bench: install
-	for name in extraction encoders samples training finetuning bootstrap viewer scale; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in extraction encoders samples training finetuning bootstrap viewer cache_reads scale; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 docs: install
 	$(BIN)/python docs/write_commands.py

@@ -111,7 +111,7 @@ def test_a_faulty_head_is_named_before_a_run_is_begun(cohort, tmp_path, head, me
 @pytest.mark.parametrize(("name", "column"), [("Clam", "mutant"), ("Dsmil", "subtype"), ("TransMil", "mutant")])
 def test_the_manuals_adapter_trains_torchmils_models(name, column):
     pytest.importorskip("torchmil")
-    page = (Path(__file__).parents[2] / "docs/training.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/heads.md").read_text()
     (adapter,) = re.findall(r"(?s)```py\n(# torchmil_heads\.py.*?)```", page)
     heads = {"__name__": "torchmil_heads"}
     exec(adapter, heads)
