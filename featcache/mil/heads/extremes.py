@@ -19,21 +19,14 @@ class ExtremesHead(GroupedHead):
         self.mix = GroupLinear(self.rng, BASIS, hidden)
         self.output_layer = GroupLinear(self.rng, 2 * hidden, outputs)
 
-    def extremes(
-        self, features: Tensor, mask: Tensor, standardisation: Standardisation | None
+    def forward_group(
+        self, features: Tensor, mask: Tensor, coords: Tensor | None, standardisation: Standardisation | None
     ) -> tuple[Tensor, Tensor]:
-        """Return each bag's (g, b, 2h) reach, forwards and backwards along each direction, and the patches there."""
         basis = self.project(features, standardisation)
         along = product(basis.flatten(1, 2), self.mix.weight).unflatten(1, mask.shape[1:])
         forwards = masked_peaks(along, mask)
         backwards = masked_peaks(-along if along.requires_grad else along.neg_(), mask)
-        reach, patches = zip(forwards, backwards, strict=True)
-        return torch.cat(reach, -1), torch.cat(patches, -1)
-
-    def forward_group(
-        self, features: Tensor, mask: Tensor, coords: Tensor | None, standardisation: Standardisation | None
-    ) -> tuple[Tensor, Tensor]:
-        reach, patches = self.extremes(features, mask, standardisation)
+        reach, patches = (torch.cat(both, -1) for both in zip(forwards, backwards, strict=True))  # (g, b, 2h) each
         weights = self.output_layer.weight.abs().sum(-1).unsqueeze(1) + torch.finfo(reach.dtype).tiny
         shares = (weights / weights.sum(-1, keepdim=True)).expand_as(reach)
         return self.output_layer(reach), reach.new_zeros(mask.shape).scatter_add(-1, patches, shares)

@@ -71,7 +71,6 @@ _ROWS = (
         "extremes",
         "featcache.mil.heads.extremes:ExtremesHead",
         defaults={"hidden": 256, "patches": 512, "validation_patches": 512, "epochs": 1, "epoch_steps": 1},
-        drifts=True,
         solved=True,
     ),
     # A ridge model: each penalty is trained to convergence, and only then validated.

@@ -12,9 +12,9 @@ from featcache.mil.data.batches import fetch, sample
 from featcache.mil.heads.registry import HeadSpec
 from featcache.mil.heads.scaled import ScaledHead
 from featcache.mil.training.config import TrainingConfig
-from featcache.mil.training.cross_validation import scores_of, whole_bag_outputs
 from featcache.mil.training.models import Member, SplitModel
 from featcache.mil.training.objectives import OBJECTIVES
+from featcache.mil.training.scoring import scores_of, whole_bag_outputs
 from featcache_stats.common.arrays import Floats
 from featcache_stats.common.errors import DataError
 

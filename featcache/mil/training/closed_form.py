@@ -3,7 +3,6 @@
 Those residuals are the loss's gradient at zero: the centred value or class, or for survival the martingale residual.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,10 +17,13 @@ from featcache.mil.heads.grouped import Standardisation
 from featcache.mil.heads.registry import HeadSpec
 from featcache.mil.heads.scaled import ScaledHead
 from featcache.mil.training.config import TrainingConfig
-from featcache.mil.training.loop import LearningCurve, standardise
+from featcache.mil.training.loop import LearningCurve, outputs_for, standardise
+from featcache.mil.training.models import SplitModel
 from featcache.mil.training.objectives import Loss, Objective
+from featcache.mil.training.scoring import scores_of, whole_bag_outputs
+from featcache_stats.splits import Split
 
-PATCHES_FOR_DIRECTIONS = 32  # of each training patient
+PATCHES_FOR_DIRECTIONS = 32  # of each patient
 POWER_ITERATIONS = 3
 PENALTY = 0.5  # beside a kernel whose diagonal has a mean of 1
 # The validation patients choose a factor on the outputs, under a prior that keeps a few of them from choosing wildly.
@@ -30,7 +32,7 @@ PRIOR_SPREAD = 0.3
 
 
 def _draw_directions(head: ScaledHead, network: ExtremesHead, bags: Bags, patients: Indices, seed: int) -> None:
-    """Scale the training patches' principal axes, so that random mixtures of them vary as those patches do."""
+    """Scale the patches' principal axes, so that random mixtures of them vary as the patches do."""
     covariance = torch.zeros(bags.width, bags.width, device=bags.device)
     for batch in fetch(bags, in_turn(bags, patients, PATCHES_FOR_DIRECTIONS)):
         patches = Standardisation(head.centre, head.factor).apply(batch.features)[batch.mask]
@@ -44,16 +46,15 @@ def _draw_directions(head: ScaledHead, network: ExtremesHead, bags: Bags, patien
     network.project.weight.copy_(functional.pad(axes @ root, (0, BASIS - len(root))))
 
 
-def _reach(head: ScaledHead, network: ExtremesHead, bags: Bags, patients: Indices, limit: int | None) -> Tensor:
-    """Return the (n, 2h) extremes of (1, n) patients."""
-    scaling = Standardisation(head.centre, head.factor)
-    reach = torch.empty(patients.shape[1], network.output_layer.weight.shape[1], device=bags.device)
-    done = 0
-    for batch in fetch(bags, in_turn(bags, patients, limit, tight=True)):
-        found = network.extremes(batch.features, batch.mask, scaling)[0][0]
-        reach[done : done + len(found)] = found
-        done += len(found)
-    return reach
+def _probe(spec: HeadSpec, bags: Bags, config: TrainingConfig, patients: Indices, seed: int) -> ScaledHead:
+    """Return a head whose outputs are a bag's 2h extremes themselves, along directions that suit (1, n) patients."""
+    probe = ScaledHead(spec, width=bags.width, outputs=2 * config.hidden, hidden=config.hidden, dropout=0, seeds=[seed])
+    network = probe.to(bags.device).eval().network
+    assert isinstance(network, ExtremesHead)
+    standardise(probe, bags, patients, replace(config, patches=PATCHES_FOR_DIRECTIONS))
+    _draw_directions(probe, network, bags, patients, seed)
+    network.output_layer.weight.copy_(torch.eye(2 * config.hidden))
+    return probe
 
 
 def _residuals(loss: Loss, patients: Tensor, outputs: int) -> Tensor:
@@ -74,39 +75,67 @@ def _ridge(values: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     return weight.to(values), (-centre @ weight).to(values)
 
 
+def _best_factor(objective: Objective, loss: Loss, outputs: Tensor, patients: Indices) -> tuple[float, float]:
+    """Choose the factor on the (n, c) outputs of (1, n) validation patients, and return it with their loss."""
+    validated = torch.tensor(patients, device=outputs.device)
+    losses = np.array([loss(float(2**power) * outputs[None], validated).item() for power in LOG2_FACTORS])
+    best = np.argmax(objective.log_likelihoods(losses, patients[0]) - (LOG2_FACTORS / PRIOR_SPREAD) ** 2 / 2)
+    return float(2 ** LOG2_FACTORS[best]), losses[best].item()
+
+
 @torch.no_grad()
 def solve(
-    spec: HeadSpec,
-    bags: Bags,
-    objective: Objective,
-    config: TrainingConfig,
-    *,
-    patients: Indices,
-    validation: Indices,
-    seeds: Sequence[int],
-    on_step: Callable[[], None] = lambda: None,
-) -> tuple[ScaledHead, list[LearningCurve]]:
-    """Stand in for `loop.train`, for a group of one split."""
-    (seed,) = seeds
-    head = ScaledHead(spec, width=bags.width, outputs=objective.outputs, hidden=config.hidden, dropout=0, seeds=seeds)
-    network = head.to(bags.device).eval().network
-    assert isinstance(network, ExtremesHead)
-    patients = patients[:, np.argsort(bags.sizes[patients[0]], kind="stable")]
-    validation = validation[:, np.argsort(bags.sizes[validation[0]], kind="stable")]
-    standardise(head, bags, patients, replace(config, patches=PATCHES_FOR_DIRECTIONS))
-    _draw_directions(head, network, bags, patients, seed)
+    spec: HeadSpec, bags: Bags, objective: Objective, config: TrainingConfig, number: int, split: Split, seed: int
+) -> SplitModel:
+    """Fit one split twice.
 
-    trained_on = torch.tensor(patients, device=bags.device)
-    loss = objective.loss(trained_on, balanced=config.balanced)
-    reach = _reach(head, network, bags, patients, config.patches)
-    weight, bias = _ridge(reach, _residuals(loss, trained_on, objective.outputs))
-    network.output_layer.weight.copy_(weight)
-    network.output_layer.bias.copy_(bias)
-    on_step()
+    A fit to the training patients gives the validation scores, and with them the calibration. The model that is kept is
+    then fitted to the training and validation patients together, which costs next to nothing and predicts better.
+    """
+    train, validation = (
+        patients[None, np.argsort(bags.sizes[patients], kind="stable")] for patients in (split.train, split.validation)
+    )
+    both = np.hstack([train, validation])
+    probe = _probe(spec, bags, config, both, seed)  # it sees no outcome
+    train_reach, validation_reach = (
+        outputs_for(probe, bags, in_turn(bags, patients, config.patches, tight=True))[0]
+        for patients in (train, validation)
+    )
+    whole_reach = whole_bag_outputs(probe, bags, split.validation[None])[0]
+    drift = whole_reach.mean(0) - validation_reach.mean(0)  # a whole bag reaches further than a sample of it
 
-    outputs = network.output_layer(_reach(head, network, bags, validation, config.patches)[None])
-    validated = torch.tensor(validation, device=bags.device)
-    losses = np.array([loss(float(2**power) * outputs, validated).item() for power in LOG2_FACTORS])
-    best = np.argmax(objective.log_likelihoods(losses, validation[0]) - (LOG2_FACTORS / PRIOR_SPREAD) ** 2 / 2)
-    head.inverse_temperature.fill_(float(2 ** LOG2_FACTORS[best]))
-    return head, [LearningCurve([loss(network.output_layer(reach[None]), trained_on).item()], [losses[best].item()])]
+    def fit(reach: Tensor, patients: Indices) -> tuple[Tensor, Tensor, Loss]:
+        fitted_to = torch.tensor(patients, device=bags.device)
+        loss = objective.loss(fitted_to, balanced=config.balanced)
+        return *_ridge(reach, _residuals(loss, fitted_to, objective.outputs)), loss
+
+    weight, bias, loss = fit(train_reach, train)
+    train_outputs = train_reach @ weight + bias
+    factor, validation_loss = _best_factor(objective, loss, validation_reach @ weight + bias, validation)
+    validation_outputs = factor * ((whole_reach - drift) @ weight + bias)[None]
+
+    weight, bias, _ = fit(torch.cat([train_reach, validation_reach]), both)
+    # The calibration holds for the second fit if its outputs have the spread of the first's.
+    spread = (train_reach @ weight).var(0, correction=0).sum().sqrt()
+    stretch = train_outputs.var(0, correction=0).sum().sqrt() / spread.clamp(min=torch.finfo(spread.dtype).tiny)
+
+    head = ScaledHead(spec, width=bags.width, outputs=objective.outputs, hidden=config.hidden, dropout=0, seeds=[seed])
+    trained_on = torch.tensor(train, device=bags.device)
+    shift, scale = objective.rescaling(trained_on, validation_outputs, balanced=config.balanced)
+    fitted = {
+        "network.output_layer.weight": stretch * weight[None],
+        "network.output_layer.bias": stretch * (bias - drift @ weight)[None, None],
+        "inverse_temperature": torch.full((1, 1, 1), factor),
+        "shift": shift,
+        "scale": scale,
+    }
+    head.to(bags.device).eval().load_state_dict(probe.state_dict() | fitted)
+    return SplitModel(
+        number=number,
+        weights=head.weights_of(0),
+        encoder_weights={},
+        candidate=0,
+        curve=LearningCurve([loss(train_outputs[None], trained_on).item()], [validation_loss]),
+        validation_scores=scores_of(head, objective, validation_outputs)[0],
+        test_scores=scores_of(head, objective, whole_bag_outputs(head, bags, split.test[None]))[0],
+    )

@@ -10,28 +10,24 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
-from featcache.mil.data.bags import Bags, Indices, averaged
-from featcache.mil.data.batches import batch_patches, in_turn
-from featcache.mil.heads.grouped import GroupedHead
+from featcache.mil.data.bags import Bags, averaged
+from featcache.mil.data.batches import batch_patches
 from featcache.mil.heads.registry import HeadSpec
-from featcache.mil.heads.scaled import ScaledHead, trains_in_groups
+from featcache.mil.heads.scaled import trains_in_groups
 from featcache.mil.training.closed_form import solve
 from featcache.mil.training.combining import combined
 from featcache.mil.training.config import TrainingConfig, by_member, check_batch_size
 from featcache.mil.training.estimate import TrainingTimer
-from featcache.mil.training.loop import outputs_for, train
+from featcache.mil.training.loop import train
 from featcache.mil.training.models import SplitModel
 from featcache.mil.training.objectives import OBJECTIVES, Objective
+from featcache.mil.training.scoring import rescale, scores_of, whole_bag_outputs
 from featcache.mil.training.streams import side_by_side
 from featcache_stats.common.arrays import Floats
 from featcache_stats.common.errors import DataError
 from featcache_stats.outcomes import Outcome
 from featcache_stats.splits import Split
-
-LARGE_BAG_VALUES = 2**19  # from this size, a bag is scored where it lies and not copied into a batch
 
 
 @dataclass(frozen=True)
@@ -92,45 +88,15 @@ def groups(task: TrainingTask, bags: Bags, splits: Mapping[int, Split]) -> list[
     return [{number: splits[number] for number in part.tolist()} for part in parts]
 
 
-@torch.no_grad()
-def whole_bag_outputs(head: ScaledHead, bags: Bags, patients: Indices) -> Tensor:
-    """Apply each model to every patch of its (g, n) patients."""
-    by_size = np.argsort(bags.sizes[patients], axis=1, kind="stable")  # for less padding
-    tight = not head.spec.averages and bags.encoder is None and bags.device.type == "cpu"
-    ordered = np.take_along_axis(patients, by_size, 1)
-    direct = tight and len(patients) == 1 and isinstance(head.network, GroupedHead) and head.network.takes_float16
-    batched = int(np.sum(bags.sizes[ordered].max(0) * bags.width < (LARGE_BAG_VALUES if direct else np.inf)))
-    outputs = outputs_for(head, bags, in_turn(bags, ordered[:, :batched], None, tight=tight) if batched else ())
-    for patient in ordered[0, batched:]:
-        features = bags.as_stored(patient)[None, None]
-        outputs = torch.cat([outputs, head(features, torch.ones(features.shape[:-1], dtype=torch.bool))[0]], 1)
-    return outputs.take_along_dim(torch.from_numpy(by_size.argsort(1)).to(outputs.device).unsqueeze(-1), 1)
-
-
-def scores_of(head: ScaledHead, objective: type[Objective] | Objective, outputs: Tensor) -> Floats:
-    """Turn a head's (g, n, c) outputs into scores."""
-    return objective.scores(head.on_common_scale(outputs)).numpy()
-
-
-def _rescale(
-    head: ScaledHead, objective: Objective, bags: Bags, config: TrainingConfig, patients: Indices, validation: Indices
-) -> Floats:
-    """Put the trained models on the common scale, and return the validation patients' scores on it."""
-    outputs = whole_bag_outputs(head, bags, validation)
-    drift = torch.zeros_like(head.shift)
-    if head.spec.drifts:
-        sampled = outputs_for(head, bags, in_turn(bags, validation, config.patches))
-        drift = (outputs - sampled).mean(1, keepdim=True)
-    trained_on = torch.tensor(patients, device=bags.device)
-    shift, head.scale = objective.rescaling(trained_on, outputs - drift, balanced=config.balanced)
-    head.shift = shift - drift * head.scale
-    return scores_of(head, objective, outputs)
-
-
 def fit_group(
     task: TrainingTask, bags: Bags, splits: Mapping[int, Split], on_step: Callable[[], None] = lambda: None
 ) -> list[SplitModel]:
     """Train and score one of the `groups`."""
+    if task.head.solved:
+        return [
+            solve(task.head, bags, task.objective, task.configs[0], number, split, task.seed_of(number))
+            for number, split in splits.items()
+        ]
     encoder_weights = bags.weights  # of these bags, and not of their means
     if task.needs_only_means and bags.encoder is None:
         bags = averaged(bags)
@@ -143,7 +109,7 @@ def fit_group(
     for candidate, config in enumerate(task.configs):
         if bags.encoder is not None:
             bags.encoder.load_state_dict(untuned)
-        head, curves = (solve if task.head.solved else train)(
+        head, curves = train(
             task.head, bags, task.objective, config,
             patients=patients, validation=validation, seeds=seeds, on_step=on_step,
         )  # fmt: skip
@@ -154,7 +120,7 @@ def fit_group(
         ]
         if not better:
             continue
-        validation_scores = _rescale(head, task.objective, bags, config, patients, validation)
+        validation_scores = rescale(head, task.objective, bags, config, patients, validation)
         test_scores = scores_of(head, task.objective, whole_bag_outputs(head, bags, test))
         for row, number in better:
             best[number] = SplitModel(

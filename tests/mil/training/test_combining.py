@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import softmax
+from scipy.stats import spearmanr
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
@@ -15,7 +16,7 @@ from featcache.mil.heads.registry import AUTO
 from featcache.mil.training import closed_form
 from featcache.mil.training.cross_validation import TrainingTask, fit_splits
 from featcache.mil.training.presets import head_configs
-from featcache_stats.outcomes import classes_of
+from featcache_stats.outcomes import classes_of, numeric_of
 from featcache_stats.splits import rotated_blocks
 from tests.mil.helpers import OUTCOMES, cross_validate, outcome_of, planted
 
@@ -65,6 +66,36 @@ def test_the_closed_form_is_scikit_learns_ridge_regression():
     scaled = StandardScaler().fit_transform(values)
     expected = Ridge(alpha=closed_form.PENALTY * 40).fit(scaled, targets).predict(scaled).ravel() - targets.mean()
     assert (values @ weight.numpy() + bias.numpy()).ravel() == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("kind", OUTCOMES)
+def test_extremes_learns_from_its_validation_patients_only_after_scoring_them(kind):
+    bags, table = planted()
+    outcome = outcome_of(table, kind)
+    split = rotated_blocks(outcome, repeats=1, seed=0)[0]
+    values = outcome.values.copy()
+    values[split.validation] = np.random.default_rng(0).permutation(values[split.validation])
+    model, misled = (
+        first_split(bags, own, split, only="extremes") for own in (outcome, replace(outcome, values=values))
+    )
+
+    def agreement(first, second):
+        ranks = [scores.reshape(len(scores), -1) for scores in (first, second)]
+        contrasts = [np.log(own[:, 1] / own[:, 0]) if kind == "multiclass" else own[:, 0] for own in ranks]
+        return spearmanr(*contrasts).statistic
+
+    assert agreement(model.validation_scores, misled.validation_scores) == pytest.approx(1)
+    assert agreement(model.test_scores, misled.test_scores) < 0.99
+
+
+def test_extremes_is_calibrated_on_bags_larger_than_its_samples():
+    rng = np.random.default_rng(0)
+    values = rng.normal(10, 2, 80)
+    bags = [rng.normal(value / 4, size=(3000, 4)).astype(np.float32) for value in values]
+    outcome = numeric_of(values)
+    scores = cross_validate(bags, outcome, rotated_blocks(outcome, repeats=1, seed=0), head="extremes")
+    assert abs(np.mean(scores - values)) < 0.2
+    assert np.polyfit(scores, values, 1)[0] == pytest.approx(1, abs=0.2)
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from featcache.mil.heads.grouped import product
 from featcache.mil.heads.maximum import MaxHead
 from featcache.mil.heads.registry import HEADS
 from featcache.mil.heads.scaled import ScaledHead
-from featcache.mil.training.cross_validation import whole_bag_outputs
+from featcache.mil.training.scoring import whole_bag_outputs
 
 RNG = np.random.default_rng(0)
 
