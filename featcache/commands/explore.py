@@ -46,7 +46,7 @@ class ExploreOptions(ApplyOptions):
         metavar="SLIDES",
         path=True,
     )
-    site: str | None = option("The column of sites, if not TCGA's.", None, metavar="COL")
+    site: str | None = option("The column of sites, if barcodes or a usual name do not give them.", None, metavar="COL")
     colour_by: Sequence[str] = option(
         "A column to colour the map by; by default, each that puts patients into groups.", (), metavar="COL"
     )

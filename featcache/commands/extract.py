@@ -65,7 +65,7 @@ class ExtractOptions(Options):
     )
     pooling: str | None = option(
         "How a transformer's tokens become one vector: class, mean, class+mean, or model (the network's own output). "
-        "By default the encoder's own.",
+        "A ResNet also takes third-stage. By default the encoder's own.",
         None,
         metavar="NAME",
     )

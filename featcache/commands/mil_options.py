@@ -79,7 +79,7 @@ class SelectionOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class SplitOptions(SplitCounts):
     split_by_site: bool = option("Keep each site's patients on one side of every split.", False)
-    site: str | None = option("The column of sites, if not TCGA's; implies --split-by-site.", None, metavar="COL")
+    site: str | None = option("The column of sites; implies --split-by-site.", None, metavar="COL")
     split_file: Any = option(
         "Your own splits: a table of patients with a fold, or with a role and a split; or the split file or folder of "
         "CLAM, SurvPath or Patho-Bench.",

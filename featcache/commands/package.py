@@ -85,8 +85,8 @@ class PackageResult(Result):
 def package(options: PackageOptions) -> PackageResult:
     """Make a run into a model that can be shared, with no patient's id, outcome or features in it.
 
-    It holds the ensemble, the whole recipe, the threshold and risk groups, and a model card. predict, heatmap and
-    load_model take it in place of the run.
+    It holds the ensemble, the whole recipe, the threshold and risk groups, and a model card. predict, heatmap,
+    view, explore and load_model take it in place of the run.
 
     Returns
     -------

@@ -71,7 +71,7 @@ class AnalysisOptions(Options):
         "auto",
     )
     strata: Sequence[str] = option("A column whose levels each get a baseline of their own.", (), metavar="COL")
-    site: str | None = option("The column of sites, where TCGA barcodes do not give them.", None, metavar="COL")
+    site: str | None = option("The column of sites, if barcodes or a usual name do not give them.", None, metavar="COL")
     horizon: Sequence[str] = option(
         "A time at which to judge survival predictions: in the time column's unit, or as 36m or 5y.", (), metavar="TIME"
     )

@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from featcache.commands.fit_mil import fit_mil
 from featcache_stats.common.errors import DataError
 from featcache_stats.comparison.manuscript.checklists import REMARK, TRIPOD
+from tests.mil.helpers import planted, write_cache
 from tests.stats.helpers import OUTCOMES, SURVIVAL, cohort
 
 FORMATS = Path(__file__).parents[2] / "formats"
@@ -60,6 +62,15 @@ def test_the_methods_give_what_the_run_recorded(compare, tmp_path):
     assert f"this gave {pd.read_csv(FORMATS / 'v1/run/splits.csv').split.nunique()} splits" in methods
     text, references = methods.split("\nReferences\n")
     assert list(dict.fromkeys(re.findall(r"\[\d+\]", text))) == re.findall(r"\[\d+\]", references)
+
+
+def test_the_methods_say_how_the_default_head_used_its_validation_patients(compare, tmp_path):
+    table = cohort(60)
+    cache = write_cache(tmp_path / "cache", table["patient_id"], planted(60)[0])
+    run = fit_mil(cache, table=table, target="purity", repeats=1, epochs=1, out=tmp_path / "run")
+    methods = text_of(compare(table, scores=run.folder, manuscript=True), "methods")
+    assert f"random directions, {run.runs[0].members[0]['share']:.0%}" in methods
+    assert "refitted to the training and validation patients" in methods
 
 
 @pytest.mark.parametrize("kind", ["multiclass", "numeric"])

@@ -173,6 +173,8 @@ def _model(training: Training, papers: Bibliography) -> Iterator[str]:
         yield f"{part} fine-tuned within each split (“{method}”){papers.cite(paper)}."
     elif not training.runs:
         yield "The encoder was frozen."
+    if "extremes" in {*training.heads, *training.shares}:
+        yield "After validation, the closed-form model was refitted to the training and validation patients."
     if set(training.heads) == {"extremes"}:
         return
     schedules = training.schedules
