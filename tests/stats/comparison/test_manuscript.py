@@ -69,7 +69,7 @@ def test_the_methods_say_how_the_default_head_used_its_validation_patients(compa
     cache = write_cache(tmp_path / "cache", table["patient_id"], planted(60)[0])
     run = fit_mil(cache, table=table, target="purity", repeats=1, epochs=1, out=tmp_path / "run")
     methods = text_of(compare(table, scores=run.folder, manuscript=True), "methods")
-    assert f"random directions, {run.runs[0].members[0]['share']:.0%}" in methods
+    assert f"(“extremes”), {run.runs[0].members[0]['share']:.0%}" in methods
     assert "refitted to the training and validation patients" in methods
 
 

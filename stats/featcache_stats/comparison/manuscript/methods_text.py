@@ -113,8 +113,10 @@ def _features(training: Training, papers: Bibliography) -> Iterator[str]:
             if microns := embedding.get("patch_microns"):
                 yield f"A patch was {microns:g} µm wide."
             yield for_authors("give that tool, its scale, patch size and tissue rule.")
-        else:
+        elif recipe["sampling"]:
             yield from _extraction(embedding, recipe["sampling"], encoder)
+        else:  # synthetic features, which come from no slide
+            yield for_authors(f"say how the features “{name}” were made.")
     if training.max_patches:
         yield f"Up to {training.max_patches:,} patches were sampled evenly from each slide."
     rules = [text.format(value) for name, text in PATCH_RULES.items() if (value := training.options[name]) is not None]
