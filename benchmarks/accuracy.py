@@ -1,6 +1,6 @@
 """The heads' accuracy with their defaults: the pooled out-of-sample AUC, as a mean and a range over seeds.
 
-python -m benchmarks.accuracy [musk] [patches] [planted]
+python -m benchmarks.accuracy [musk] [patches] [planted] [diffuse]
 
 `musk` and `patches` need the public data in ../shared/data, and `patches` needs ResNet-18's weights.
 """
@@ -85,8 +85,21 @@ def planted() -> None:
         row(name, cohort, seeds=1, repeats=1, heads=HEADS[:-1])
 
 
+def diffuse() -> None:
+    """The signal is in every patch, which favours the heads that average."""
+
+    def cohort(seed: int) -> Cohort:
+        bags = list(planted_bags(200, patches=300, width=64, distance=0, stain=0.2, seed=seed + 1))
+        for bag in bags[1::2]:
+            bag[:, :4] += 0.2
+        return bags, [patient % 2 for patient in range(200)]
+
+    name = "Synthetic, 200 × 300 × 64: every patch moved by 0.4 SD; patients differ by 0.2 SD"
+    row(name, cohort, seeds=2, repeats=2, heads=HEADS[:-1])
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (musk, patches, planted)}
+    parts = {part.__name__: part for part in (musk, patches, planted, diffuse)}
     print(f"| Bags | Seeds × splits | {' | '.join(f'`{head}`' for head in HEADS)} |\n|{' --- |' * (len(HEADS) + 2)}")
     for name in sys.argv[1:] or parts:
         parts[name]()
