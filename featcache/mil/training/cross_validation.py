@@ -93,10 +93,22 @@ def fit_group(
 ) -> list[SplitModel]:
     """Train and score one of the `groups`."""
     if task.head.solved:
-        return [
-            solve(task.head, bags, task.objective, task.configs[0], number, split, task.seed_of(number))
+        best = {
+            number: solve(task.head, bags, task.objective, task.configs[0], number, split, task.seed_of(number))
             for number, split in splits.items()
-        ]
+        }
+    else:
+        best = _best_trained(task, bags, splits, on_step)
+    for number in splits:
+        if number not in best or not np.isfinite(best[number].test_scores).all():
+            raise DataError(f"split {number}: training diverged; lower --learning-rate")
+    return [best[number] for number in splits]
+
+
+def _best_trained(
+    task: TrainingTask, bags: Bags, splits: Mapping[int, Split], on_step: Callable[[], None]
+) -> dict[int, SplitModel]:
+    """Train each configuration, and keep each split's best. A split on which all diverged has none."""
     encoder_weights = bags.weights  # of these bags, and not of their means
     if task.needs_only_means and bags.encoder is None:
         bags = averaged(bags)
@@ -132,10 +144,7 @@ def fit_group(
                 validation_scores=validation_scores[row],
                 test_scores=test_scores[row],
             )
-    for number in splits:
-        if number not in best or not np.isfinite(best[number].test_scores).all():
-            raise DataError(f"split {number}: training diverged; lower --learning-rate")
-    return [best[number] for number in splits]
+    return best
 
 
 def _jobs(task: TrainingTask, sets: Sequence[Bags], splits: Mapping[int, Split]) -> list[Job]:

@@ -16,6 +16,7 @@ from featcache.mil.heads.registry import AUTO
 from featcache.mil.training import closed_form
 from featcache.mil.training.cross_validation import TrainingTask, fit_splits
 from featcache.mil.training.presets import head_configs
+from featcache_stats.common.errors import DataError
 from featcache_stats.outcomes import classes_of, numeric_of
 from featcache_stats.splits import rotated_blocks
 from tests.mil.helpers import OUTCOMES, cross_validate, outcome_of, planted
@@ -114,3 +115,12 @@ def test_auto_keeps_up_with_the_only_head_that_finds_the_signal(signal):
     )
     assert best > 0.9
     assert auto > best - 0.02
+
+
+def test_a_closed_form_head_whose_scores_are_not_finite_is_refused():
+    bags, table = planted()
+    outcome = outcome_of(table, "survival")
+    split = rotated_blocks(outcome, repeats=1, seed=0)[0]
+    bags[split.test[0]][:] = np.inf
+    with pytest.raises(DataError, match="split 1: training diverged"):
+        first_split(bags, outcome, split, only="extremes")
